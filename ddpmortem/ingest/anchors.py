@@ -10,6 +10,10 @@ except ImportError:
     hyperscan = None  # type: ignore[assignment]
 
 
+def _on_match(index: int, _start: int, end: int, _flags: int, found: list[tuple[int, int]]) -> None:
+    found.append((end, index))
+
+
 class Anchors:
     def __init__(self, literals: Sequence[str], once: Collection[str] = (), accelerated: bool = True) -> None:
         """A literal in `once` is reported only at its first place in each buffer."""
@@ -33,9 +37,8 @@ class Anchors:
         if not hasattr(self._scratches, "own"):  # a scratch space serves one thread at a time
             self._scratches.own = hyperscan.Scratch(self._database)
         found: list[tuple[int, int]] = []
-        append = found.append
         if data:
-            self._database.scan(data, lambda index, _, end, *__: append((end, index)), scratch=self._scratches.own)
+            self._database.scan(data, _on_match, context=found, scratch=self._scratches.own)
         found.sort()
         return found
 

@@ -1,6 +1,7 @@
 """Lines of ProcessGroupNCCL, Gloo's monitored barrier, TORCH_DISTRIBUTED_DEBUG and the DDP logger."""
 
 import re
+from functools import lru_cache
 from typing import Literal
 
 from ddpmortem.facts.events import (
@@ -22,9 +23,10 @@ _GROUP = re.compile(r"\[PG (?:ID \d+ PG GUID )?(\w{1,64}) ?(?:\(([^()]{0,200})\)
 _GROUP_RANK = re.compile(r"Rank (\d{1,9})\] (?:Watchdog c|C|Work )")
 # A number counts only with the character after it, so that a cut line yields none rather than a wrong one.
 _WORK = re.compile(
-    r"WorkNCCL\((?:SeqNum=(\d{1,20}), )?(?:OpType=(\w{1,40}), )?(?:TensorShape=\[[^\]]{0,200}\], )?"
+    r"(?:SeqNum=(\d{1,20}), )?(?:OpType=(\w{1,40}), )?(?:TensorShape=\[[^\]]{0,200}\], )?"
     r"(?:NumelIn=(\d{1,20}), )?(?:NumelOut=(\d{1,20}), )?(?:Timeout\(ms\)=(\d{1,20})\))?(?: ran for (\d{1,20}) )?"
 )
+_WORK_CHARS = 500
 _FAILED_WORK = re.compile(r"(?:at NCCL work|at work|work sequence id): (\d{1,20})")
 _COUNTERS = re.compile(r"ast enqueued (?:NCCL )?work: (-?\d{1,20}),.{0,60}? completed (?:NCCL )?work: (-?\d{1,20})")
 _FINGERPRINT = re.compile(
@@ -48,36 +50,48 @@ _UNKNOWN = 1 << 63
 
 @rule("ollective operation timeout", "timed out in blocking wait", final=True)
 def timeout(text: str) -> Fact | None:
-    work = _WORK.search(text)
-    if work is None:
+    before, has_work, work = text.partition("WorkNCCL(")
+    if not has_work:
         return None
+    if group := _GROUP.search(before):
+        return Timeout(int(group[3]), *_work(work[:_WORK_CHARS]), _name(group))
+    rank = _GROUP_RANK.search(before)
+    return Timeout(int(rank[1]) if rank else None, *_work(work[:_WORK_CHARS]))
+
+
+@lru_cache(maxsize=512)
+def _work(text: str) -> tuple[int | None, str | None, int | None, int | None, int | None, int | None]:
+    """Each rank prints it three times, and most ranks the same."""
+    work = _WORK.match(text)
+    assert work is not None
     seq, op, numel_in, numel_out, limit, ran = work.groups()
-    group = _GROUP.search(text, 0, work.start())
-    rank = _GROUP_RANK.search(text, 0, work.start())
     known = numel_in is not None and int(numel_in) < _UNKNOWN
-    return Timeout(
-        int(group[3]) if group else int(rank[1]) if rank else None,
+    return (
         number(seq),
         operation(op) if op else None,
         number(numel_in) if known else None,
         number(numel_out) if known else None,
         number(limit),
         number(ran),
-        _name(group) if group else None,
     )
 
 
 @rule("ast enqueued NCCL work: ", "last enqueued work: ", final=True)
 def counters(text: str) -> Fact | None:
-    group, found = _GROUP.search(text), _COUNTERS.search(text)
-    if group is None or found is None:
+    group = _GROUP.search(text)
+    if group is None or (counts := _counts(text[: group.start()] + text[group.end() :])) is None:
         return None
-    failed = _FAILED_WORK.search(text)
+    return Counters(_name(group), group[2] or "", int(group[3]), *counts)
+
+
+@lru_cache(maxsize=64)
+def _counts(text: str) -> tuple[int, int, int | None] | None:
+    found, failed = _COUNTERS.search(text), _FAILED_WORK.search(text)
+    if found is None:
+        return None
     # "Nothing yet" is -1, which some versions print as an unsigned number.
     enqueued, completed = (value if 0 <= value < _UNKNOWN else 0 for value in map(int, found.groups()))
-    return Counters(
-        _name(group), group[2] or "", int(group[3]), enqueued, completed, int(failed[1]) if failed else None
-    )
+    return enqueued, completed, int(failed[1]) if failed else None
 
 
 def _name(group: re.Match[str]) -> str:

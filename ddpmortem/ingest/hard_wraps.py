@@ -11,11 +11,12 @@ _NEW_LINE = re.compile(
 )
 _MID_TOKEN = re.compile(rb"[\w/,=(\"'.-]\n[a-z0-9_/,.=)\"]|[A-Za-z=]\n[A-Z]")
 _NARROWEST, _WIDEST = 60, 400
+_OPENING_BYTES = 8000
 
 
 def rejoined(data: bytes) -> bytes | None:
     """None if nothing is wrapped. Each line feed moves behind the joined line, so lines keep their numbers."""
-    if not _may_have_margin(data):
+    if _opens_too_wide(data) or not _may_have_margin(data):
         return None
     plain = data.replace(b"\r\n", b"\n") if b"\r" in data else data
     widths = list(map(len, plain.split(b"\n") if plain.isascii() else plain.decode("utf-8", "replace").split("\n")))
@@ -40,6 +41,15 @@ def rejoined(data: bytes) -> bytes | None:
             joined.append(line + b"\n" * (owed + 1))
             owed = 0
     return b"".join(joined)
+
+
+def _opens_too_wide(data: bytes) -> bool:
+    """The quickest no, which NCCL's start-up lines give: it strides over short lines without measuring them."""
+    start, stride = 0, _WIDEST + len(b"\r\n")
+    while start < _OPENING_BYTES and (end := data.rfind(b"\n", start, start + stride)) >= 0:
+        start = end + 1
+    line = data[start : start + stride]
+    return len(line) == stride and line.isascii() and b"\n" not in line
 
 
 def _may_have_margin(data: bytes) -> bool:

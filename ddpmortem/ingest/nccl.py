@@ -1,6 +1,7 @@
 """NCCL_DEBUG's start-up lines and saved `ncclras` output. WARN lines are left to the patterns."""
 
 import re
+from functools import lru_cache
 
 from ddpmortem.facts.events import Address, CommInit, Fact, Laggards, Mark, RasLine, Setting
 from ddpmortem.ingest.rules import numbers, rule
@@ -20,6 +21,11 @@ _RAS_MISSING = re.compile(r"The missing ranks?: ([\d,-]{1,8000})")
 
 @rule("- Init COMPLETE", "- Init START", final=True)
 def communicator(text: str) -> Fact | None:
+    return _communicator(text.removesuffix("START").removesuffix("COMPLETE"))
+
+
+@lru_cache(maxsize=16)
+def _communicator(text: str) -> Fact | None:
     found = _INIT.search(text)
     if found is None:
         return None
@@ -64,4 +70,5 @@ def ras_missing(text: str) -> Fact | None:
     return Laggards(numbers(found[1]), "NCCL RAS") if found else None
 
 
+PERSONAL_RULES = (communicator, address, teardown)
 RULES = (communicator, address, setting, teardown, ras, ras_missing)

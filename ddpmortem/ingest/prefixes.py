@@ -149,7 +149,15 @@ def split_logger(body: str, speaker: Speaker) -> tuple[Speaker, int, bool]:
 
 def tagged(speaker: Speaker, text: str) -> Speaker:
     """Adds the rank that a message claims for itself, as in `[Rank 3]` or `rank=3`."""
-    is_settled = speaker.rank is not None and (speaker.rank >= LARGEST_NODE or speaker.local is not None)
-    if is_settled or not (found := _TAG.search(text, 0, _TAG_REACH)):
+    if is_settled(speaker) or not (found := find_tag(text)):
         return speaker
     return replace(speaker, tag=int(found[1]))
+
+
+def is_settled(speaker: Speaker) -> bool:
+    """Whether its prefix can only be a global rank, so that a tag would add nothing."""
+    return speaker.rank is not None and (speaker.rank >= LARGEST_NODE or speaker.local is not None)
+
+
+def find_tag(text: str) -> re.Match[str] | None:
+    return _TAG.search(text, 0, _TAG_REACH)

@@ -4,8 +4,7 @@ from collections.abc import Iterable
 from typing import IO
 
 from ddpmortem.facts.digests import TextDigest
-from ddpmortem.facts.events import NOBODY, Event, Line, Matched, Speaker
-from ddpmortem.facts.matching import in_context, match_line
+from ddpmortem.facts.events import NOBODY, Event, Line, Speaker
 from ddpmortem.facts.sources import Span
 from ddpmortem.ingest import blocks, coll_lines
 from ddpmortem.ingest.blocks import Blocks
@@ -13,7 +12,6 @@ from ddpmortem.ingest.chunks import Chunk, chunks
 from ddpmortem.ingest.folding import Folder
 from ddpmortem.ingest.frames import unflattened
 from ddpmortem.ingest.prefixes import clean, records, split_logger, tagged
-from ddpmortem.ingest.prose import tone_of
 from ddpmortem.ingest.usual_lines import split_usual
 from ddpmortem.ingest.vocabulary import COLL_ANCHOR, KEPT_CHARS, Plan, Vocabulary
 from ddpmortem.inputs.limits import Limits
@@ -21,6 +19,8 @@ from ddpmortem.inputs.limits import Limits
 _PARSED_BYTES = 12_000
 _ANCHORS_PER_LINE = 64
 _ESCAPE = 0x1B
+_AnchoredLine = tuple[int, int, int, tuple[int, ...]]
+"""A segment's bounds, a place in its first anchor, and its anchors."""
 
 
 class _Scan:
@@ -41,14 +41,14 @@ class _Scan:
             coll_lines.add_to_ledgers(self.digest.ledgers, data, chunk.offset)
         if len(data) > max_line:
             self._check_lengths(chunk)
-        position = 0
+        position, plan_of = 0, self.vocabulary.plan
         for start, end, first, anchors in lines:
             if lanes:
                 self._read_open_blocks(chunk, position, start)
                 if lanes and chunk.offset + start > self.block_reach:
                     self.blocks.close()
             if first - start < max_line:
-                plan = self.vocabulary.plan(tuple(anchors[:_ANCHORS_PER_LINE]))
+                plan = plan_of(anchors)
                 if plan.opens_block or not self._took_usual_line(chunk, start, end, plan):
                     self._segment(chunk, start, end, plan, first)
             position = end + 1
@@ -62,14 +62,14 @@ class _Scan:
             return False
         raw, offset = chunk.data[start:end], chunk.offset + start
         # Every rank prints NCCL's start-up notes, and who did is of no account.
-        message = raw.partition(b"] NCCL INFO ")[2]
-        if message and message.find(b"comm 0x") < 0 and (note := self.vocabulary.common_note(message)):
+        message = None if plan.is_personal else raw.partition(b"] NCCL INFO ")[2]
+        if message and (note := self.vocabulary.common_note(message)):
             self.fresh.append(Event(offset, NOBODY, "", *note))
             return True
         if self.blocks.lanes or chunk.follows_return(start) or (usual := split_usual(raw)) is None:
             return False
-        speaker, line, body, cut, from_nccl = usual
-        self._read(offset, speaker, from_nccl, line, body, cut, plan, False)
+        speaker, line, body, cut = usual
+        self._read(offset, speaker, line, body, cut, plan, False)
         return True
 
     def _check_lengths(self, chunk: Chunk) -> None:
@@ -119,36 +119,21 @@ class _Scan:
             line = Line(offset, lane, prefix + body[:cut], body[cut:])
             in_traceback = self.blocks.feed(line, anchored, cut > 0, before)
         if plan is not None and not (in_traceback and body.startswith("   ", cut)):
-            self._read(offset, speaker, from_nccl, prefix + body, len(prefix), len(prefix) + cut, plan, in_traceback)
+            speaker = speaker if from_nccl else tagged(speaker, body[cut:])
+            self._read(offset, speaker, prefix + body, len(prefix), len(prefix) + cut, plan, in_traceback)
 
-    def _read(
-        self,
-        offset: int,
-        speaker: Speaker,
-        from_nccl: bool,
-        line: str,
-        start: int,
-        cut: int,
-        plan: Plan,
-        in_block: bool,
-    ) -> None:
+    def _read(self, offset: int, speaker: Speaker, line: str, start: int, cut: int, plan: Plan, in_block: bool) -> None:
         """The line's prefixes end at `start`, and its logger's own words at `cut`."""
         text = line[cut:]
         for rule in plan.rules:
             if (fact := rule.parse(text)) is not None:
-                who = speaker if from_nccl else tagged(speaker, text)
-                self.fresh.append(Event(offset, who, line[:cut], text[:KEPT_CHARS], fact))
+                self.fresh.append(Event(offset, speaker, line[:cut], text[:KEPT_CHARS], fact))
                 if rule.final:
                     return
-        if plan.signatures and not in_block:
-            signatures, body = self.vocabulary.signatures, line[start:]
-            hits = in_context(signatures, match_line(signatures, plan.signatures, body), body)
-            if hits and (tone := tone_of(body, column := hits[0].column)) != "quoted":
-                kept = (
-                    text[:KEPT_CHARS] if start + column - cut < 200 else "…" + body[column - 80 : column + KEPT_CHARS]
-                )
-                who = speaker if from_nccl else tagged(speaker, text)
-                self.fresh.append(Event(offset, who, line[:cut], kept, Matched(tuple(hits), tone == "hedged")))
+        if plan.signatures and not in_block and (matched := self.vocabulary.matched(plan, line[start:])) is not None:
+            column = start + matched.hits[0].column
+            kept = text[:KEPT_CHARS] if column - cut < 200 else "…" + line[column - 80 : column + KEPT_CHARS]
+            self.fresh.append(Event(offset, speaker, line[:cut], kept, matched))
 
     def finish(self) -> TextDigest:
         self.blocks.close()
@@ -157,23 +142,24 @@ class _Scan:
         return self.digest
 
 
-def _anchored_lines(
-    chunk: Chunk, hits: Iterable[tuple[int, int]]
-) -> tuple[list[tuple[int, int, int, list[int]]], bool]:
-    """Each such segment's bounds, a place in its first anchor, and its anchors. Also whether COLL lines are there."""
-    lines = []
-    anchors: list[int] = []
-    has_coll_lines, reach = False, 0
+def _anchored_lines(chunk: Chunk, hits: Iterable[tuple[int, int]]) -> tuple[list[_AnchoredLine], bool]:
+    """Also whether COLL lines are there."""
+    lines: list[_AnchoredLine] = []
+    anchors: tuple[int, ...] = ()
+    has_coll_lines, start, end, first = False, 0, -1, 0
     for position, anchor in hits:
         if anchor == COLL_ANCHOR:
             has_coll_lines = True
-        elif position <= reach:
-            anchors.append(anchor)
-        else:
+        elif position > end + 1:
+            if anchors:
+                lines.append((start, end, first, anchors))
             # An anchor may end with the line feed, so step back onto the line itself.
-            start, end = chunk.segment(position - 2)
-            anchors, reach = [anchor], end + 1
-            lines.append((start, end, position - 2, anchors))
+            first, anchors = position - 2, (anchor,)
+            start, end = chunk.segment(first)
+        elif len(anchors) < _ANCHORS_PER_LINE:
+            anchors += (anchor,)
+    if anchors:
+        lines.append((start, end, first, anchors))
     return lines, has_coll_lines
 
 

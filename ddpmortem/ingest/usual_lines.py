@@ -6,9 +6,10 @@ No prefix depends on which digit stands in it, so what `prefixes` finds in one s
 import re
 from functools import lru_cache
 
+from msgspec.structs import replace
+
 from ddpmortem.facts.events import Speaker
-from ddpmortem.ingest.prefixes import clean, records, split_logger
-from ddpmortem.ingest.rules import number
+from ddpmortem.ingest.prefixes import clean, find_tag, is_settled, records, split_logger
 
 ZEROED_DIGITS = bytes.maketrans(b"123456789", b"000000000")
 _LONGEST = 1000
@@ -16,8 +17,8 @@ _ADDRESS = re.compile(rb" 0x[0-9a-f]+(?= )")
 _WRITER = re.compile(r"(?: {0,6}(\d+): )?(?:\[default(\d+)\]:)?(?:\[rank(\d+)\]: ?)?(?:([\w.-]+):(\d+):\d+ \[\d+\] )?")
 
 
-def split_usual(raw: bytes) -> tuple[Speaker, str, int, int, bool] | None:
-    """The speaker, the line, where its prefixes and its logger's start end, and whether NCCL wrote it.
+def split_usual(raw: bytes) -> tuple[Speaker, str, int, int] | None:
+    """The speaker with any tag, the line, and where its prefixes and its logger's start end.
 
     None if the line needs cleaning, holds several records or has a rarer prefix.
     """
@@ -28,22 +29,31 @@ def split_usual(raw: bytes) -> tuple[Speaker, str, int, int, bool] | None:
     layout = _layout_of((head + mark + _ADDRESS.sub(b" 0x", rest) if mark else raw).translate(ZEROED_DIGITS))
     if layout is None:
         return None
-    start, cut, from_nccl = layout
+    start, cut, writer, tag = layout
     line = raw.decode()
-    return _speaker_in(line[: cut if from_nccl else start]), line, start, cut, from_nccl
+    speaker = _speaker_in(line[writer])
+    if tag is not None and not is_settled(speaker):
+        speaker = replace(speaker, tag=int(line[tag]))
+    return speaker, line, start, cut
 
 
 @lru_cache(maxsize=2048)
-def _layout_of(shape: bytes) -> tuple[int, int, bool] | None:
+def _layout_of(shape: bytes) -> tuple[int, int, slice, slice | None] | None:
+    """The two ends, and where the writer and the tag stand."""
     line = clean(shape)
     if len(line) != len(shape) or not shape.isascii() or '", line ' in line:
         return None
     (lane, prefix, body), *fused = records(line)
     speaker, cut, from_nccl = split_logger(body, lane)
     writer = prefix + body[:cut] if from_nccl else prefix
+    if not from_nccl and "] NCCL INFO " in line:  # its shape lacks addresses that may stand before a tag
+        return None
     if fused or not _WRITER.fullmatch(writer) or _speaker_in(writer) != speaker:
         return None
-    return len(prefix), len(prefix) + cut, from_nccl
+    message = len(prefix) + cut
+    found = None if from_nccl else find_tag(line[message:])
+    tag = slice(message + found.start(1), message + found.end(1)) if found else None
+    return len(prefix), message, slice(len(writer)), tag
 
 
 @lru_cache(maxsize=1 << 15)
@@ -51,4 +61,11 @@ def _speaker_in(writer: str) -> Speaker:
     found = _WRITER.fullmatch(writer)
     assert found is not None
     task, local, rank, host, pid = found.groups()
-    return Speaker(None, number(task), number(local), number(rank), host, number(pid))
+    return Speaker(
+        None,
+        int(task) if task else None,
+        int(local) if local else None,
+        int(rank) if rank else None,
+        host,
+        int(pid) if pid else None,
+    )

@@ -1,26 +1,33 @@
 """All that a scan looks for, and what to try on a line that holds some of it."""
 
 from functools import lru_cache
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from ddpmortem.facts.events import Fact, Line, Matched, Setting
 from ddpmortem.facts.matching import in_context, match_line
-from ddpmortem.facts.signatures import Hit, ScanSpec
+from ddpmortem.facts.signatures import Hit, ScanSpec, SignatureSpec
 from ddpmortem.ingest import announcements, blocks, c10d, coll_lines, launchers, nccl, progress, pytest_output
 from ddpmortem.ingest.anchors import Anchors
 from ddpmortem.ingest.prefixes import clean
+from ddpmortem.ingest.prose import tone_of
 from ddpmortem.ingest.rules import Rule
+from ddpmortem.ingest.usual_lines import ZEROED_DIGITS
 
 KEPT_CHARS = 400
 COLL_ANCHOR = 0
 
 
-class Plan(NamedTuple):
+class Plan(Struct, frozen=True):
     """What to try on a line with a given set of anchors."""
 
     rules: tuple[Rule, ...]
     signatures: tuple[int, ...]
     opens_block: bool
+    is_personal: bool
+    """Whether it is a line of NCCL about its own process, and so no note that all ranks share."""
+    reads_digits: bool
+    """Whether its signatures can tell apart two lines that differ only in their digits."""
 
 
 class Vocabulary:
@@ -44,18 +51,37 @@ class Vocabulary:
         self.anchors = Anchors(self._literals, once=[coll_lines.ANCHOR], accelerated=accelerated)
         self.plan = lru_cache(maxsize=4096)(self._plan)
         self.common_note = lru_cache(maxsize=1024)(self._common_note)
+        self._matched_shape = lru_cache(maxsize=256)(lambda indexes, shape: self._matched(indexes, shape.decode()))
         self._hits = lru_cache(maxsize=256)(self._hits_in)
 
     def _plan(self, anchors: tuple[int, ...]) -> Plan:
         users = [self._users[self._literals[anchor]] for anchor in anchors]
+        candidates = tuple(sorted({index for _, signatures in users for index in signatures}))
+        rules = tuple(self.rules[index] for index in sorted({index for indexes, _ in users for index in indexes}))
         return Plan(
-            tuple(self.rules[index] for index in sorted({index for rules, _ in users for index in rules})),
-            tuple(sorted({index for _, signatures in users for index in signatures})),
+            rules,
+            candidates,
             any(anchor in self._block_anchors for anchor in anchors),
+            any(rule in nccl.PERSONAL_RULES for rule in rules),
+            any(_reads_digits(self.signatures[index]) for index in candidates),
         )
+
+    def matched(self, plan: Plan, text: str) -> Matched | None:
+        """The plan's signatures in a line outside any traceback, unless they are only quoted."""
+        if plan.reads_digits:
+            return self._matched(plan.signatures, text)
+        return self._matched_shape(plan.signatures, text.encode(errors="replace").translate(ZEROED_DIGITS))
+
+    def _matched(self, candidates: tuple[int, ...], text: str) -> Matched | None:
+        hits = in_context(self.signatures, match_line(self.signatures, candidates, text), text)
+        if not hits or (tone := tone_of(text, hits[0].column)) == "quoted":
+            return None
+        return Matched(tuple(hits), tone == "hedged")
 
     def _common_note(self, message: bytes) -> tuple[str, Fact] | None:
         """The text and fact of an NCCL INFO line that states a setting or is harmless."""
+        if b"comm 0x" in message:
+            return None
         text = "NCCL INFO " + clean(message)[:KEPT_CHARS]
         plan = self.plan_for(text)
         facts = [fact for rule in plan.rules if (fact := rule.parse(text))]
@@ -84,3 +110,8 @@ class Vocabulary:
 
     def has_block_anchor(self, data: bytes) -> list[int]:
         return [end for end, anchor in self.anchors.find(data) if anchor in self._block_anchors]
+
+
+def _reads_digits(signature: SignatureSpec) -> bool:
+    has_expression = signature.regex or signature.context or signature.unless
+    return bool(has_expression) or any(character.isdigit() for anchor in signature.anchors for character in anchor)

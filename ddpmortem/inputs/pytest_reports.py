@@ -40,7 +40,9 @@ _LONGEST_REPORT = 20_000
 
 def may_be_pytest(head: bytes, tail: bytes) -> bool:
     """In a CI log, pytest's part can lie anywhere."""
-    return bool(_CI_LOG.search(head, 0, 500)) or _has_opening(head) or _has_opening(tail)
+    start = head[:500]
+    is_from_ci = (b"Z " in start or b"gitlab" in start) and _CI_LOG.search(start) is not None
+    return is_from_ci or _has_opening(head) or _has_opening(tail)
 
 
 def _has_opening(data: bytes) -> bool:

@@ -4,6 +4,7 @@ import gzip
 import json
 import subprocess
 import sys
+from itertools import starmap
 
 import pytest
 from hypothesis import given, settings
@@ -11,12 +12,13 @@ from hypothesis import strategies as st
 
 from ddpmortem.catalog.loader import load_catalog
 from ddpmortem.facts.events import Exit, Mark
-from ddpmortem.facts.signatures import ScanSpec
+from ddpmortem.facts.signatures import ScanSpec, SignatureSpec
 from ddpmortem.facts.sources import Source
-from ddpmortem.ingest import hard_wraps, text
-from ddpmortem.ingest.prefixes import clean, records, split_logger
+from ddpmortem.ingest import c10d, hard_wraps, text
+from ddpmortem.ingest.prefixes import clean, records, split_logger, tagged
 from ddpmortem.ingest.scan import WHOLE, scan
 from ddpmortem.ingest.usual_lines import split_usual
+from ddpmortem.ingest.vocabulary import Vocabulary
 from ddpmortem.inputs.discover import discover
 from ddpmortem.inputs.examine import Examiner
 from ddpmortem.inputs.glance import glance
@@ -39,7 +41,7 @@ MESSAGES = [
 def long_way(raw):
     [(lane, prefix, body)] = records(clean(raw))
     speaker, cut, from_nccl = split_logger(body, lane)
-    return speaker, prefix + body, len(prefix), len(prefix) + cut, from_nccl
+    return speaker if from_nccl else tagged(speaker, body[cut:]), prefix + body, len(prefix), len(prefix) + cut
 
 
 @settings(derandomize=True, max_examples=500, deadline=None)
@@ -54,6 +56,38 @@ def test_a_line_is_split_like_the_first_of_its_shape(prefixes, message, one, oth
 def test_the_lines_of_a_large_job_take_the_short_way(message):
     raw = f" 12: [rank4711]:{message.format(7, 4711)}".encode()
     assert split_usual(raw) == long_way(raw)
+
+
+@pytest.mark.parametrize(("prefix", "tag"), [("", 7), ("[rank3]:", 7), ("[rank4711]:", None)])
+def test_the_short_way_reads_a_tag_where_the_prefix_leaves_doubt(prefix, tag):
+    assert split_usual((prefix + MESSAGES[2].format(7, 1)).encode())[0].tag == tag
+
+
+def test_an_address_before_a_tag_does_not_move_it():
+    raw = b"relay [0] NCCL INFO comm 0x55ab12 rank 19 nranks 32"
+    assert split_usual(raw) in (None, long_way(raw))
+
+
+@pytest.mark.parametrize("anchors", [{"anchors": ("fault 17",)}, {"regex": "fault 17"}, {"unless": "fault 18"}])
+def test_a_pattern_that_reads_digits_tells_lines_of_one_shape_apart(anchors):
+    known = {"cause": "site.fault", "anchors": ("fault ",), "regex": None, "role": "cause", "priority": 50}
+    vocabulary = Vocabulary(ScanSpec((SignatureSpec(**known | anchors),)))
+    plan = vocabulary.plan_for("fault 17")
+    assert [vocabulary.matched(plan, line) is not None for line in ("fault 17", "fault 18")] == [True, False]
+
+
+def test_ranks_that_time_out_alike_keep_their_own_numbers():
+    def timeout(rank, ran):
+        work = f"WorkNCCL(SeqNum=9, OpType=BROADCAST, NumelIn=1, NumelOut=1, Timeout(ms)=60) ran for {ran} milliseconds"
+        return c10d.timeout.parse(f"[Rank {rank}] Watchdog caught collective operation timeout: {work}")
+
+    def counters(rank, done):
+        said = f"[PG ID 1 PG GUID 4 Rank {rank}] last enqueued work: 9, last completed work: {done}"
+        return c10d.counters.parse(said)
+
+    pairs = [(0, 61), (1, 61), (1, 62)]
+    assert [(fact.group_rank, fact.ran_ms) for fact in starmap(timeout, pairs)] == pairs
+    assert [(fact.group_rank, fact.completed) for fact in starmap(counters, pairs)] == pairs
 
 
 def test_recorded_logs_give_the_same_facts_without_the_short_way(tmp_path, monkeypatch):
@@ -106,6 +140,14 @@ def test_a_wrapped_paste_is_rejoined_beside_a_line_of_more_bytes(ending, bar):
     message = "RuntimeError: " + "".join(f"/{letter * 6}" for letter in "abcdefghijklmnopqrstuvwxyz")
     pieces = [message[start : start + 80] for start in range(0, len(message), 80)]
     assert message.encode() in hard_wraps.rejoined(ending.join([bar, *pieces, ""]).encode())
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n"])
+@pytest.mark.parametrize(("width", "is_joined"), [(400, True), (401, False), (402, False)])
+def test_lines_wider_than_any_terminal_are_not_rejoined(ending, width, is_joined):
+    message = "RuntimeError: " + "".join(f"/shard{number}" for number in range(160))
+    pieces = [message[start : start + width] for start in range(0, len(message), width)]
+    assert (hard_wraps.rejoined(ending.join(["starting", *pieces, ""]).encode()) is not None) == is_joined
 
 
 @pytest.mark.parametrize(
