@@ -1,6 +1,6 @@
 """Joins every clue of one attempt into global ranks and their hosts. What stays unknown is None."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
@@ -12,7 +12,6 @@ from ddpmortem.facts.events import NOBODY, Address, Announced, CommInit, Event, 
 
 Process = tuple[str, int]
 """A host, which may be empty, and a pid."""
-_UNASKED = -1
 
 
 class Identities:
@@ -20,7 +19,7 @@ class Identities:
         """`known_world` and `known_ranks` are what dumps and traces say."""
         self._max_ranks = max_ranks
         self.voices = voices = Voices(stretches, max_ranks)
-        self._cache: dict[tuple[Log, Speaker], int | None] = {}
+        self._cache: dict[Log, dict[Speaker, int | None]] = defaultdict(dict)
         self.assumed_single_node = False
         self.absurd = {log for log, speaker in voices.everyone if (speaker.rank or 0) >= max_ranks}
         self._file_ranks = self._learn_file_ranks()
@@ -31,7 +30,7 @@ class Identities:
         self._processes |= self._named_processes()
         self._pids = agreed((pid, rank) for (_, pid), rank in self._processes.items())
         self.node_size = shape.node_size(voices, pairs)
-        ranks = {rank for log, s in voices.everyone if (rank := voices.stated_rank(log, s)) is not None}
+        ranks = {rank for _, rank in voices.stated}
         ranks.update(known_ranks, self._processes.values(), self._file_ranks.values(), (rank for _, rank, _ in pairs))
         self.single_node = shape.is_single_node(voices, pairs, ranks, self.node_size)
         declared, files = max(declared, widest), len(set(self._file_ranks.values()))
@@ -57,17 +56,18 @@ class Identities:
             self._cache.clear()
 
     def rank_of(self, log: Log, speaker: Speaker) -> int | None:
-        rank = self._cache.get((log, speaker), _UNASKED)
-        if rank == _UNASKED:
-            rank = self._resolve(log, speaker)
-            rank = self._cache[log, speaker] = rank if rank is None or rank < self._max_ranks else None
-        return rank
+        known = self._cache[log]
+        if speaker not in known:
+            known[speaker] = self._resolve(log, speaker)
+        return known[speaker]
 
     @cached_property
     def sightings(self) -> dict[type, list[Sighting[Any]]]:
         """Every event by the kind of its fact, with its rank. Ask only when all has been learnt."""
         for log, speakers in self.voices.speakers.items():
-            ranks = {speaker: self.rank_of(log, speaker) for speaker in speakers}
+            ranks = self._cache[log]
+            for speaker in speakers:
+                ranks[speaker] = self._resolve(log, speaker)
             for seen in self.voices.sightings_in[log]:
                 seen.rank = ranks[seen.event.speaker]
         return self.voices.sightings
@@ -79,9 +79,14 @@ class Identities:
             rank = self.rank_of_process(speaker.host or speaker.node, speaker.pid)
         if rank is None:
             rank = self._file_ranks.get(log)
+        if rank is None:
+            rank = self._from_local_or_tag(log, speaker)
+        return rank if rank is None or rank < self._max_ranks else None
+
+    def _from_local_or_tag(self, log: Log, speaker: Speaker) -> int | None:
+        voices = self.voices
         local = voices.local(log, speaker)
-        if rank is None and local is not None:
-            rank = self.rank_of_local(node_of(log, speaker), local)
+        rank = None if local is None else self.rank_of_local(node_of(log, speaker), local)
         if rank is None and speaker.tag is not None and voices.tags_are_global:
             may_be_local = speaker.tag == local and not self.single_node and not voices.tags_exceed_locals
             return None if may_be_local or (self.world_is_declared and speaker.tag >= self.world) else speaker.tag
@@ -169,8 +174,8 @@ class Identities:
             rank = base + fact.local if fact.rank is None and base is not None and fact.local is not None else fact.rank
             if fact.pid and rank is not None and rank < self._max_ranks:
                 found[short_host(fact.host or event.speaker.node or ""), fact.pid] = rank
-        for log, s in self.voices.everyone:
-            if s.pid is not None and (rank := self.voices.stated_rank(log, s)) is not None:
+        for s, rank in self.voices.stated:
+            if s.pid is not None:
                 found[short_host(s.host or s.node or ""), s.pid] = rank
         return found
 

@@ -88,7 +88,7 @@ class Stretch:
 F = TypeVar("F", bound=Fact)
 
 
-class Sighting(Struct, Generic[F], eq=False):
+class Sighting(Struct, Generic[F], eq=False, gc=False):
     """An event with the file that it is in and, where known, the global rank that wrote it."""
 
     stretch: Stretch

@@ -19,7 +19,8 @@ _PROGRESS_TO_RESUME = 3
 _SHUTDOWN_SECONDS = 90
 _BUFFERED_SECONDS = 10
 _LINES_LOOKED_AT = 60_000
-_ENDING = frozenset((Exit, Mark, Matched))
+_TURNS = frozenset((Exit, Mark, Stopping))
+"""Only these and a scheduler's line can end an attempt, and most files of a large job hold none."""
 _ENDS_JOB = ("scheduler.", "hardware.node_failure")
 
 
@@ -27,11 +28,19 @@ class _Splitter:
     def __init__(self, spec: ScanSpec, reader: Reader, calendar: Calendar) -> None:
         self.spec, self.reader, self.calendar = spec, reader, calendar
         self._words = None if spec.step_pattern else progress.WORDS
+        self._ending = {index for index, known in enumerate(spec.signatures) if known.cause.startswith(_ENDS_JOB)}
 
     def boundaries(self, log: Log) -> list[int]:
         """The offsets at which a later attempt begins."""
         events = log.digest.events
-        ends = {id(event) for event in events if type(event.fact) in _ENDING and self._is_end(event)}
+        turns = [
+            event
+            for event in events
+            if (type(fact := event.fact) is Matched and fact.hits[0].signature in self._ending) or type(fact) in _TURNS
+        ]
+        if not turns:
+            return []
+        ends = {id(event) for event in turns if self._is_end(event)}
         if not ends:
             return self._regrouped(log)
         retried = {id(event) for event in _retried_failures(log)}
@@ -117,7 +126,7 @@ class _Splitter:
 
     def _is_scheduler(self, event: Event) -> bool:
         fact = event.fact
-        return type(fact) is Matched and self.spec.signatures[fact.hits[0].signature].cause.startswith(_ENDS_JOB)
+        return type(fact) is Matched and fact.hits[0].signature in self._ending
 
     def _starts_anew(self, since: list[Event], start: Event) -> bool:
         """Logs of several nodes, one after the other, also have a start behind an end, but not a later one."""

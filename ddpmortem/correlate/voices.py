@@ -62,6 +62,13 @@ class Voices:
         )
         highest = max((exit.rank or 0 for _, _, exit in self.said(Exit) if exit.summary), default=0)
         self._role_tee = {log for log, found in self.speakers.items() if _has_rank_role(found, log, highest)}
+        self.stated = [
+            (s, rank)
+            for log, s in self.everyone
+            if (s.rank is not None or s.task is not None or log.place.task is not None)
+            and (rank := self.stated_rank(log, s)) is not None
+        ]
+        """Everyone whose prefix gives a global rank."""
         self.tags_are_global = self._bare_ranks_are_unique()
         self.locals = [
             (log, s, local)

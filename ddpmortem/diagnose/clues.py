@@ -21,7 +21,7 @@ _EXPLAINS_STALL = ("hardware", "storage.stall", "memory.host_oom")
 def usable_clues(scene: Scene) -> list[Trouble]:
     """The most specific first."""
     clues = [
-        trouble for trouble in scene.troubles if trouble.role == "clue" and not trouble.is_a("hang.collective_timeout")
+        trouble for trouble in scene.minor if trouble.role == "clue" and not trouble.is_a("hang.collective_timeout")
     ]
     return sorted(clues, key=lambda clue: -clue.priority)
 

@@ -20,11 +20,17 @@ class Scene:
         self.exits = exits_in(attempt)
         self.survival = Survival(attempt, self.exits)
         self.troubles = [
-            t for t in troubles_in(attempt) if not is_from_kernel(t, attempt) or belongs_to_job(t, attempt)
+            t
+            for t in troubles_in(attempt)
+            if t.rank is not None or not is_from_kernel(t, attempt) or belongs_to_job(t, attempt)
         ]
         self.survival.mark(self.troubles)
         self.troubles += unexplained(self.exits, self.troubles)
-        self.fatal = [t for t in self.troubles if t.role in ("cause", "symptom") and not t.survived]
+        self.fatal: list[Trouble] = []
+        self.minor: list[Trouble] = []
+        for trouble in self.troubles:
+            is_fatal = trouble.role in ("cause", "symptom") and not trouble.survived
+            (self.fatal if is_fatal else self.minor).append(trouble)
         self.timeouts = among(self.fatal, TIMEOUT)
         self.lost_peers = among(self.fatal, PEER_LOST)
 

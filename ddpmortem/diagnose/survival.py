@@ -57,9 +57,9 @@ class Survival:
         return any(map(says_done, self.attempt.history.last_words(None, 2)))
 
     def mark(self, troubles: list[Trouble]) -> None:
-        errors = [t for t in troubles if t.role in ("cause", "symptom") and not isinstance(t.seen.fact, Timeout)]
+        errors = [t for t in troubles if t.role in ("cause", "symptom") and type(t.seen.fact) is not Timeout]
         # Reading on from an error costs time, so past a point one answer serves all that are alike.
-        suspects = [t for t in errors if not t.is_a("scheduler") and not self._is_surely_fatal(t)]
+        suspects = [t for t in errors if not self._is_surely_fatal(t) and not t.is_a("scheduler")]
         self._explained = {t.rank for t in errors if t.raised and t.rank is not None and self._is_surely_fatal(t)}
         verdicts: dict[object, bool] = {}
         for trouble in suspects:

@@ -1,8 +1,11 @@
 """Claims that say no more than their lines do: the symptoms, the warnings, and a failure with only victims."""
 
+from collections import defaultdict
+from operator import attrgetter
+
 from ddpmortem.diagnose.clues import explained, with_faulty_host
 from ddpmortem.diagnose.scene import Scene
-from ddpmortem.diagnose.troubles import PEER_LOST, PLAIN_PRIORITY, TIMEOUT, Trouble
+from ddpmortem.diagnose.troubles import EXCEPTION, PEER_LOST, PLAIN_PRIORITY, TIMEOUT, Trouble
 from ddpmortem.diagnose.user_code import innermost_user_frame
 from ddpmortem.facts.claims import Claim, CollectiveId
 from ddpmortem.facts.events import Stack, Timeout
@@ -56,15 +59,12 @@ def _most_telling(symptoms: list[Trouble], scene: Scene) -> Trouble:
 
 
 def claims_by_cause(troubles: list[Trouble], scene: Scene) -> list[Claim]:
-    groups: dict[tuple[str, str | None], list[Trouble]] = {}
+    groups: dict[object, list[Trouble]] = defaultdict(list)
     for trouble in troubles:
-        groups.setdefault(
-            (trouble.cause, trouble.values.get("exception") if trouble.cause == "user.exception" else None), []
-        ).append(trouble)
-    return [
-        plain_claim(sorted(group, key=lambda trouble: -trouble.priority), scene)
-        for group in list(groups.values())[:_LISTED]
-    ]
+        cause = trouble.cause
+        groups[(cause, trouble.values.get("exception")) if cause == EXCEPTION else cause].append(trouble)
+    listed = list(groups.values())[:_LISTED]
+    return [plain_claim([max(group, key=attrgetter("priority")), *group], scene) for group in listed]
 
 
 def plain_claim(troubles: list[Trouble], scene: Scene) -> Claim:

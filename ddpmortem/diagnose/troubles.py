@@ -1,6 +1,7 @@
 """Names each error in an attempt by itself, before any is weighed against another."""
 
 import re
+from collections.abc import Iterator
 from functools import cache, lru_cache
 from operator import attrgetter
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 from msgspec import Struct
 
 from ddpmortem.correlate.attempt import Attempt
-from ddpmortem.correlate.logs import Sighting
+from ddpmortem.correlate.logs import Sighting, Stretch
 from ddpmortem.diagnose.user_code import innermost_user_frame, is_launcher
 from ddpmortem.facts.claims import Frame, Quote
 from ddpmortem.facts.events import Counters, Laggards, Link, Mark, Matched, Mismatch, Raised, Timeout
@@ -25,8 +26,10 @@ PLAIN_PRIORITY = 30
 """An exception that no pattern knows ranks here: above a vague error, below a specific one."""
 
 _ECHO = re.compile(r"ChildFailedError|CalledProcessError|ProcessExitedException|SignalException|ProcessRaisedException")
+_OFFSET = attrgetter("seen.event.offset")
 _CARRIED = re.compile(r"in (?:DataLoader worker process (?P<worker>\d+)|replica (?P<replica>\d+))")
 _GENERIC_PRIORITY = 40
+_NO_VALUES: dict[str, str] = {}
 
 
 @cache
@@ -34,12 +37,13 @@ def _is_among(cause: str, families: tuple[str, ...]) -> bool:
     return any(cause == family or cause.startswith(family + ".") for family in families)
 
 
-class Trouble(Struct, eq=False):
+class Trouble(Struct, eq=False, gc=False):
     seen: Sighting[Any]
     cause: str
     role: Role
     priority: int
-    values: dict[str, str] = {}
+    values: dict[str, str]
+    """Shared among the troubles of ranks that said the same, so never changed."""
     rank: int | None = None
     raised: Raised | None = None
     link: Link | None = None
@@ -48,14 +52,11 @@ class Trouble(Struct, eq=False):
     """The process went on after it."""
     bare: bool = False
     """All that is known is an exit status or a traceback without its last line."""
+    is_hearsay: bool = False
+    """A dump signal reaches every rank, the guilty one too, so it does not say that this rank waited."""
 
     def is_a(self, *causes: str) -> bool:
         return _is_among(self.cause, causes)
-
-    @property
-    def is_hearsay(self) -> bool:
-        """A dump signal reaches every rank, the guilty one too, so it does not say that this rank waited."""
-        return self.cause == TIMEOUT and self.raised is None and self.priority <= PLAIN_PRIORITY
 
     @property
     def frames(self) -> tuple[Frame, ...]:
@@ -95,12 +96,7 @@ def among(troubles: list[Trouble], *families: str) -> list[Trouble]:
 
 def troubles_in(attempt: Attempt) -> list[Trouble]:
     signatures = attempt.spec.signatures
-    found = []
-    for line in attempt.all(Matched):
-        hits = line.fact.hits
-        best = signatures[hits[0].signature]
-        values = merged_values(signatures, hits) | {"signature": best.anchors[0]}
-        found.append(Trouble(line, best.cause, best.role, best.priority, values, line.rank, hedged=line.fact.hedged))
+    found = list(_from_lines(attempt.all(Matched), signatures))
     raising = {seen.stretch for seen in attempt.all(Raised)}
     lines = (seen for kind in (Timeout, Mismatch, Laggards) for seen in attempt.all(kind) if seen.stretch in raising)
     explained = {(seen.stretch, seen.event.offset) for seen in lines}
@@ -115,20 +111,46 @@ def troubles_in(attempt: Attempt) -> list[Trouble]:
         values = _timeout_values(timeout.fact.op, timeout.fact.seq, timeout.fact.timeout_ms)
         found.append(Trouble(timeout, TIMEOUT, "symptom", TIMEOUT_PRIORITY, values, timeout.rank))
     for status in attempt.all(Counters):
-        priority = PLAIN_PRIORITY if status.fact.failed_seq is None else 32
-        found.append(Trouble(status, TIMEOUT, "symptom", priority, rank=status.rank))
+        is_signal = status.fact.failed_seq is None
+        priority = PLAIN_PRIORITY if is_signal else 32
+        found.append(Trouble(status, TIMEOUT, "symptom", priority, _NO_VALUES, status.rank, is_hearsay=is_signal))
     for laggards in attempt.all(Laggards):
         role: Role = "clue" if laggards.fact.reporter == "NCCL RAS" else "symptom"
-        found.append(Trouble(laggards, TIMEOUT, role, 33, rank=laggards.rank))
+        found.append(Trouble(laggards, TIMEOUT, role, 33, _NO_VALUES, laggards.rank))
     found += (
-        Trouble(seen, "desync.collective_mismatch", "symptom", 33, rank=seen.rank) for seen in attempt.all(Mismatch)
+        Trouble(seen, "desync.collective_mismatch", "symptom", 33, _NO_VALUES, seen.rank)
+        for seen in attempt.all(Mismatch)
     )
     for mark in attempt.all(Mark):
         if mark.fact.what == "signalled":
             values = {"signal": signal_name(mark.fact.signal)} if mark.fact.signal else {}
             found.append(Trouble(mark, "process.terminated", "cause", 20, values))
-    order = {stretch: number for number, stretch in enumerate(attempt.stretches)}
-    return sorted(found, key=lambda trouble: (order[trouble.seen.stretch], trouble.seen.event.offset))
+    return _in_order_of_lines(found, attempt)
+
+
+def _in_order_of_lines(troubles: list[Trouble], attempt: Attempt) -> list[Trouble]:
+    by_stretch: dict[Stretch, list[Trouble]] = {stretch: [] for stretch in attempt.stretches}
+    for trouble in troubles:
+        by_stretch[trouble.seen.stretch].append(trouble)
+    ordered = []
+    for own in by_stretch.values():
+        own.sort(key=_OFFSET)
+        ordered += own
+    return ordered
+
+
+def _from_lines(lines: list[Sighting[Matched]], signatures: tuple[SignatureSpec, ...]) -> Iterator[Trouble]:
+    # The scan gives the ranks that said the same one and the same fact.
+    values_of: dict[int, dict[str, str]] = {}
+    for line in lines:
+        fact = line.fact
+        best = signatures[fact.hits[0].signature]
+        if (values := values_of.get(id(fact))) is None:
+            values = values_of[id(fact)] = merged_values(signatures, fact.hits) | {"signature": best.anchors[0]}
+        is_hearsay = best.cause == TIMEOUT and best.priority <= PLAIN_PRIORITY
+        yield Trouble(
+            line, best.cause, best.role, best.priority, values, line.rank, hedged=fact.hedged, is_hearsay=is_hearsay
+        )
 
 
 @lru_cache(maxsize=256)

@@ -48,20 +48,21 @@ def judge(scene: Scene) -> Verdict:
         else:
             warnings.append(claim)
     root = failure or (suspicions.pop(0) if suspicions else None)
-    symptoms = [t for t in scene.fatal if not _is_told(t, root) and not (t.bare and t.link is not None)]
-    minor = [t for t in scene.troubles if t.role == "warning" or (t.survived and t.role == "cause")] + clues
+    akin = {cause for cause in {t.cause for t in scene.fatal} if root is not None and _are_akin(cause, root.cause)}
+    symptoms = [t for t in scene.fatal if not ((t.cause in akin and _is_told(t, root)) or (t.bare and t.link))]
+    minor = [t for t in scene.minor if t.role == "warning" or (t.survived and t.role == "cause")] + clues
     return Verdict(
         "failed" if failure else "suspect" if root else "no_failure_found",
         root,
         symptoms=claims_by_cause(symptoms, scene),
         warnings=suspicions + warnings + claims_by_cause([t for t in minor if not _is_told(t, root)], scene),
-        harmless=claims_by_cause([trouble for trouble in scene.troubles if trouble.role == "harmless"], scene),
+        harmless=claims_by_cause([trouble for trouble in scene.minor if trouble.role == "harmless"], scene),
     )
 
 
 def _suspicions(scene: Scene) -> list[Claim]:
     """Signs that the job trained wrongly or slowly, the gravest first."""
-    alarming = [t for t in scene.troubles if t.role == "warning" and t.priority >= _SUSPICIOUS]
+    alarming = [t for t in scene.minor if t.role == "warning" and t.priority >= _SUSPICIOUS]
     return [
         *([plain_claim(alarming, scene)] if alarming else []),
         *recorded_suspicions(scene),

@@ -20,7 +20,7 @@ _OVERLAP = 64
 def logs_by_job(logs: Iterable[Source]) -> dict[str, list[Source]]:
     """By the job's path, in the order in which the jobs started."""
     stamped = []
-    for source in logs:
+    for source in (log for log in logs if log.name.endswith(".txt")):
         folder, _, base = source.name.rpartition("/")
         if (match := _FILE.fullmatch(base)) and (stamp := _STAMP.match(read_head(source))):
             stamped.append((source, folder, match[1], stamp[1]))

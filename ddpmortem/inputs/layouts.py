@@ -112,7 +112,7 @@ def run_folders(logs: list[Source]) -> list[Group]:
         folder, _, base = path.rpartition("/")
         if run := _run_folder(folder):
             title, began = run
-        elif names.is_log_name(base) and (moment := _moment(base)) and moment[1]:
+        elif "20" in base and (moment := _moment(base)) and moment[1] and names.is_log_name(base):
             title, began = path.rpartition(".")[0] or path, moment
         else:
             continue

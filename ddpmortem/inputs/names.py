@@ -5,7 +5,7 @@ from typing import Any
 
 _DIGITS = re.compile(r"([0-9]+)")
 _NUMBER = re.compile(r"([0-9]{1,40})[0-9]*")
-_PACKED_SUFFIX = re.compile(r"\.(?:gz|zst|zstd|xz|bz2)$")
+_PACKED_SUFFIXES = (".gz", ".zst", ".zstd", ".xz", ".bz2")
 _LOG_NAME = re.compile(r"\.(?:log|out|err|[oe]\d+)\b|std(?:out|err)", re.IGNORECASE)
 
 SOURCE_CODE = "skipped: source code"
@@ -67,7 +67,7 @@ def shape(name: str) -> str:
 
 
 def unpacked_name(name: str) -> str:
-    return _PACKED_SUFFIX.sub("", name)
+    return name.rpartition(".")[0] if name.endswith(_PACKED_SUFFIXES) else name
 
 
 def printable(name: str) -> str:

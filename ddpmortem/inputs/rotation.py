@@ -21,7 +21,7 @@ def join_rotated(sources: list[Source], limits: Limits) -> list[Source]:
     numbered: defaultdict[str, list[tuple[int, Source]]] = defaultdict(list)
     dated: defaultdict[str, list[tuple[str, Source]]] = defaultdict(list)
     for name, source in texts:
-        match = _PART.search(name, max(0, len(name) - 24))
+        match = None if name[-1:].isalpha() else _PART.search(name, max(0, len(name) - 24))
         if match and (live := name[: match.start()]) in live_files and not _PART.search(live):
             if match["number"]:
                 numbered[live].append((int(match["number"]), source))

@@ -32,21 +32,27 @@ def cost(source: Source, span: Span = WHOLE) -> int:
 def batches(sources: Sequence[Source], batch_bytes: int = BATCH_BYTES) -> list[list[Task]]:
     """Large files that cannot be split come first, so that none is left for one worker at the end."""
     found: list[list[Task]] = []
-    left, room = sum(map(cost, sources)), 0
-    for source in sorted(sources, key=lambda source: 0 if _splits(source) else -(cost(source) // batch_bytes)):
-        start: int | None = 0
-        while start is not None:
-            full = min(batch_bytes, max(left, batch_bytes, _TAPER) // _TAPER)
-            is_cut = _splits(source) and source.size - start > full + full // 2
-            span = Span(start, start + full if is_cut else None)
-            load = cost(source, span)
+    weighed = [(source, cost(source), _splits(source)) for source in sources]
+    left, room = sum(load for _, load, _ in weighed), 0
+
+    def full() -> int:
+        return min(batch_bytes, max(left, batch_bytes, _TAPER) // _TAPER)
+
+    for source, load, splits in sorted(weighed, key=lambda item: 0 if item[2] else -(item[1] // batch_bytes)):
+        span, start = WHOLE, 0
+        while True:
+            if splits:
+                span = Span(start, start + full() if source.size - start > full() * 3 // 2 else None)
+                load = cost(source, span)
             if load > room:
                 found.append([])
-                room = full
+                room = full()
             found[-1].append((source, span))
             room -= load
-            left -= load - (_OPENING_BYTES if is_cut else 0)
-            start = span.stop
+            left -= load
+            if span.stop is None:
+                break
+            start, left = span.stop, left + _OPENING_BYTES
     return found
 
 

@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from functools import partial
+from itertools import starmap
 
 from ddpmortem.facts.signatures import ScanSpec
 from ddpmortem.facts.sources import Source
@@ -47,14 +48,15 @@ def scan_all(
         work = batches(shared, max(batch_bytes, sum(map(cost, shared)) // _CLUSTER_TASKS))
         plans.append((work, map_on_cluster(scheduler, scan, work, _files)))
     work = batches(here, batch_bytes)
-    plans.append((work, _scan_here(scan, work, workers)))
-    total = sum(_load(work) for work, _ in plans)
+    plans.append((work, _scan_here(scan, work, workers or _workers_for(sum(map(cost, here))))))
+    loads = {id(batch): sum(starmap(cost, batch)) for work, _ in plans for batch in work}
+    total = sum(loads.values())
 
     def results() -> Iterator[tuple[Task, Digest]]:
         done = 0
         for work, scanned in plans:
             for batch, digests in zip(work, scanned, strict=True):
-                done += _load([batch])
+                done += loads[id(batch)]
                 if on_progress is not None:
                     on_progress(done, total)
                 yield from zip(batch, digests, strict=True)
@@ -65,9 +67,7 @@ def scan_all(
     return [(source, by_identity[id(source)]) for source in sources]
 
 
-def _scan_here(scan: _Scan, work: list[list[Task]], workers: int | None) -> _Results:
-    if workers is None:
-        workers = _workers_for(_load(work))
+def _scan_here(scan: _Scan, work: list[list[Task]], workers: int) -> _Results:
     if min(workers, len(work)) > 1:
         from ddpmortem.workers.pool import map_in_processes
 
@@ -82,10 +82,6 @@ def _workers_for(load: int) -> int:
     from ddpmortem.workers.processes import can_fork
 
     return default_workers() if load > _WORTH_AN_INTERPRETER or can_fork() else 1
-
-
-def _load(work: list[list[Task]]) -> int:
-    return sum(cost(*task) for batch in work for task in batch)
 
 
 def _files(batch: list[Task]) -> dict[str, int]:
