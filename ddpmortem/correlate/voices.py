@@ -122,12 +122,15 @@ def _is_launchers(event: Event, mark: Mark) -> bool:
 
 def _has_rank_role(speakers: set[Speaker], log: Log, highest_in_summary: int) -> bool:
     """Whether torchrun's `--role rank` put a local `[rankN]:` on every line, which looks like torch's own."""
-    ranked = [speaker for speaker in speakers if speaker.rank is not None]
-    events = log.digest.events
-    if any(speaker.local not in (None, speaker.rank) for speaker in ranked):
-        return any(event.speaker.local is not None and event.head.count("[rank") > 1 for event in events)
-    if not ranked or (highest := max(speaker.rank or 0 for speaker in ranked)) >= LARGEST_NODE:
+    events, highest = log.digest.events, -1
+    for speaker in speakers:
+        if speaker.rank is not None:
+            if speaker.local not in (None, speaker.rank):
+                return any(event.speaker.local is not None and event.head.count("[rank") > 1 for event in events)
+            highest = max(highest, speaker.rank)
+    if not 0 <= highest < LARGEST_NODE:
         return False
+    ranked = [speaker for speaker in speakers if speaker.rank is not None]
     # torch's own prefix stands before its logger or before a space, and no group counts higher than the world.
     is_foreign = any(_FOREIGN_PREFIX.search(event.head + event.text[:8]) for event in events)
     says_more = any(

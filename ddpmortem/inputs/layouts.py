@@ -63,11 +63,10 @@ def scheduler_jobs(logs: list[Source]) -> list[Group]:
     """Output files that bear a job id. The tasks of an array stay together, since they may be ranks."""
     jobs: defaultdict[int, list[Source]] = defaultdict(list)
     certain = set()
+    logs = [source for source in logs if not _RANKS_FILE.search(source.stream)]
     # Where 16,384 ranks write train_N.out, the small numbers give the large ones away.
     counted_from_zero = {names.shape(source.stream) for source in logs if _FIRST_NUMBER.search(source.stream)}
     for source in logs:
-        if _RANKS_FILE.search(source.stream):
-            continue
         base = names.unpacked_name(source.stream.rpartition("/")[2])
         if match := _SLURM_FILE.fullmatch(base) or _PBS_FILE.fullmatch(base):
             jobs[int(match[1])].append(source)
