@@ -15,12 +15,10 @@ from ddpmortem.facts.claims import Quote
 from ddpmortem.facts.digests import CODE_BYTES, Call, Ledger
 from ddpmortem.facts.events import CommInit
 from ddpmortem.facts.sources import Span
-from ddpmortem.ingest.coll_lines import call_in
+from ddpmortem.ingest.coll_lines import Process, call_in
 from ddpmortem.ingest.prefixes import clean
 from ddpmortem.ingest.read import segments
 
-Process = tuple[int, str]
-"""A pid and a communicator's address in it."""
 _READ_AGAIN = 8
 
 

@@ -5,7 +5,6 @@
 
 import re
 import zlib
-from collections import defaultdict
 from functools import lru_cache
 
 from ddpmortem.facts.digests import CODE_BYTES, Call, Ledger
@@ -13,39 +12,96 @@ from ddpmortem.facts.events import Speaker
 from ddpmortem.facts.operations import SAME_SIZES, operation
 from ddpmortem.ingest.prefixes import clean, records, split_logger
 
+Process = tuple[int, str]
+"""A pid and a communicator's address in it."""
 ANCHOR = ": opCount "
 _LINE = re.compile(
     rb":(\d{1,9}):\d+ \[\d+\] NCCL INFO (\w+): opCount [^ ]+ sendbuff [^ ]+ recvbuff [^ ]+ count "
-    rb"(\d+ datatype \d+ op \d+ root \d+) comm ([^ ]+) "
+    rb"(\d+ datatype \d+ op \d+ root \d+) comm (\w+) "
 )
-_SIZE = re.compile(r"\[nranks=(\d{1,9})\]")
+# Twice as quick as `_LINE`, which then checks each pair of ends once: writer and operation, arguments and communicator.
+_ENDS = re.compile(
+    rb":([^ ]{1,20}+ [^:]{1,60}+): opCount [^ ]++ sendbuff [^ ]++ recvbuff [^ ]++ count ([^c]{1,120}+comm \w++) "
+)
+_Ends = tuple[bytes, bytes]
+_PREFIX_BYTES = 550
+_MOST_KNOWN = 1 << 15
+_MOST_UNSETTLED = 1 << 20
+_SIZE = re.compile(rb"\[nranks=(\d{1,9})\]")
 _DTYPES = ("int8", "uint8", "int32", "uint32", "int64", "uint64", "float16", "float32", "float64", "bfloat16")
 
 
-def add_to_ledgers(ledgers: dict[tuple[int, str], Ledger], chunk: bytes, offset: int) -> None:
-    codes: dict[tuple[bytes, bytes], list[bytes]] = defaultdict(list)
-    for pid, name, arguments, comm in _LINE.findall(chunk):
-        codes[pid, comm].append(_code(name, arguments))
-    new = {key for key in codes if (int(key[0]), key[1].decode("latin-1")) not in ledgers}
-    for found in _LINE.finditer(chunk):
-        if not new:
-            break
-        if (found[1], found[4]) in new:
-            new.remove((found[1], found[4]))
-            ledgers[int(found[1]), found[4].decode("latin-1")] = _open_ledger(chunk, offset, found)
-    for (pid, comm), calls in codes.items():
-        ledgers[int(pid), comm.decode("latin-1")].add(b"".join(calls))
+class Tally(dict[_Ends, tuple[bytearray, bytes]]):
+    """Fills ledgers. Training repeats its calls, so it maps a line's ends to where its code goes, and that code."""
+
+    def __init__(self, ledgers: dict[Process, Ledger]) -> None:
+        self._ledgers = ledgers
+        self._codes: dict[Process, bytearray] = {}
+        self._unopened: list[tuple[Process, _Ends]] = []
+        self._unsettled = 0
+
+    def add(self, chunk: bytes, offset: int) -> None:
+        lines = _ENDS.findall(chunk)
+        for codes, code in map(self.__getitem__, lines):
+            codes += code
+        position = 0
+        for process, ends in self._unopened:  # in the order of their first lines
+            first = _first_line(chunk, position, ends)
+            self._ledgers[process], position = _open_ledger(chunk, offset, process[0], first), first.start()
+        self._unopened.clear()
+        self._unsettled += len(lines)
+        if self._unsettled > _MOST_UNSETTLED or len(self) > _MOST_KNOWN:
+            self.settle()
+
+    def __missing__(self, ends: _Ends) -> tuple[bytearray, bytes]:
+        if (parsed := _parse(ends)) is None:
+            return bytearray(), b""
+        process, code = parsed
+        if process not in self._codes:
+            self._codes[process] = bytearray()
+            if process not in self._ledgers:
+                self._unopened.append((process, ends))
+        entry = self[ends] = self._codes[process], code
+        return entry
+
+    def settle(self) -> None:
+        """Brings the ledgers up to date."""
+        for process, codes in self._codes.items():
+            self._ledgers[process].add(bytes(codes))
+        self._codes.clear()
+        self.clear()
+        self._unsettled = 0
 
 
-def _open_ledger(chunk: bytes, offset: int, found: re.Match[bytes]) -> Ledger:
-    reach = max(0, found.start() - 500)
-    start = max(chunk.rfind(b"\n", reach, found.start()), chunk.rfind(b"\r", reach, found.start()), reach - 1) + 1
-    speaker, _, body = records(clean(chunk[start : found.end() + 20]).partition("\n")[0])[-1]
-    size = _SIZE.search(body)
-    speaker = split_logger(body, speaker)[0]
-    return Ledger(
-        speaker if speaker.pid else Speaker(pid=int(found[1])), offset + start, int(size[1]) if size else None
-    )
+@lru_cache(maxsize=_MOST_KNOWN)
+def _parse(ends: _Ends) -> tuple[Process, bytes] | None:
+    found = _LINE.search(b":%b: opCount 0 sendbuff 0 recvbuff 0 count %b " % ends)
+    return (_process(found), _code(found[2], found[3])) if found else None
+
+
+def _process(line: re.Match[bytes]) -> Process:
+    return int(line[1]), line[4].decode("latin-1")
+
+
+def _first_line(chunk: bytes, position: int, ends: _Ends) -> re.Match[bytes]:
+    while True:
+        position = chunk.index(ends[0], position + 1)
+        if (found := _ENDS.match(chunk, position - 1)) and found.groups() == ends:
+            return found
+
+
+def _open_ledger(chunk: bytes, offset: int, pid: int, line: re.Match[bytes]) -> Ledger:
+    end = line.end(1)
+    reach = max(0, end - _PREFIX_BYTES)
+    start = max(chunk.rfind(b"\n", reach, end), chunk.rfind(b"\r", reach, end), reach - 1) + 1
+    speaker, size = _speaker_before(chunk[start:end].rpartition(b" ")[0]), _SIZE.match(chunk, line.end())
+    return Ledger(speaker if speaker.pid else Speaker(pid=pid), offset + start, int(size[1]) if size else None)
+
+
+@lru_cache(maxsize=_MOST_KNOWN)
+def _speaker_before(prefix: bytes) -> Speaker:
+    speaker, _, body = records(clean(prefix))[-1]
+    return split_logger(body, speaker)[0]
 
 
 @lru_cache(maxsize=1 << 14)
@@ -69,4 +125,4 @@ def call_in(line: bytes) -> tuple[int, str, Call] | None:
     """The pid, communicator and collective of a COLL line. Sends and receives are not counted."""
     found = _LINE.search(line)
     call = _call(found[2], found[3]) if found else None
-    return (int(found[1]), found[4].decode("latin-1"), call) if found and call else None
+    return (*_process(found), call) if found and call else None

@@ -6,9 +6,10 @@ from typing import IO
 from ddpmortem.facts.digests import TextDigest
 from ddpmortem.facts.events import NOBODY, Event, Line, Speaker
 from ddpmortem.facts.sources import Span
-from ddpmortem.ingest import blocks, coll_lines
+from ddpmortem.ingest import blocks
 from ddpmortem.ingest.blocks import Blocks
 from ddpmortem.ingest.chunks import Chunk, chunks
+from ddpmortem.ingest.coll_lines import Tally
 from ddpmortem.ingest.folding import Folder
 from ddpmortem.ingest.frames import unflattened
 from ddpmortem.ingest.prefixes import clean, records, split_logger, tagged
@@ -31,6 +32,7 @@ class _Scan:
         self.fresh: list[Event] = []
         self.folder = Folder()
         self.blocks = Blocks(self.fresh, vocabulary.classify)
+        self.tally: Tally | None = None
         self.block_reach = 0
         self.previous_tail = b""
 
@@ -38,7 +40,9 @@ class _Scan:
         data, max_line, lanes = chunk.data, self.limits.max_line, self.blocks.lanes
         lines, has_coll_lines = _anchored_lines(chunk, self.vocabulary.anchors.find(data))
         if has_coll_lines:
-            coll_lines.add_to_ledgers(self.digest.ledgers, data, chunk.offset)
+            if self.tally is None:
+                self.tally = Tally(self.digest.ledgers)
+            self.tally.add(data, chunk.offset)
         if len(data) > max_line:
             self._check_lengths(chunk)
         position, plan_of = 0, self.vocabulary.plan
@@ -138,6 +142,8 @@ class _Scan:
     def finish(self) -> TextDigest:
         self.blocks.close()
         self.folder.add(self.fresh)
+        if self.tally is not None:
+            self.tally.settle()
         self.digest.events = self.folder.events()
         return self.digest
 

@@ -5,6 +5,7 @@ import json
 import subprocess
 import sys
 from itertools import starmap
+from unittest import mock
 
 import pytest
 from hypothesis import given, settings
@@ -14,7 +15,7 @@ from ddpmortem.catalog.loader import load_catalog
 from ddpmortem.facts.events import Exit, Mark
 from ddpmortem.facts.signatures import ScanSpec, SignatureSpec
 from ddpmortem.facts.sources import Source
-from ddpmortem.ingest import c10d, hard_wraps, text
+from ddpmortem.ingest import c10d, coll_lines, hard_wraps, text
 from ddpmortem.ingest.prefixes import clean, records, split_logger, tagged
 from ddpmortem.ingest.scan import WHOLE, scan
 from ddpmortem.ingest.usual_lines import split_usual
@@ -96,6 +97,60 @@ def test_recorded_logs_give_the_same_facts_without_the_short_way(tmp_path, monke
     monkeypatch.setattr(text, "split_usual", lambda raw: None)
     assert sum(map(len, short)) > 500
     assert short == [scan(source, WHOLE, SPEC).events for source in logs]
+
+
+def coll_line(pid, op, count, comm):
+    return (
+        f"node{pid % 2}:{pid}:{pid + 7} [0] NCCL INFO {op}: opCount 1f sendbuff 0x7f10 recvbuff (nil) count {count} "
+        f"datatype 7 op 0 root 0 comm {comm} [nranks=4] stream 0x56"
+    )
+
+
+COLL_LINES = st.builds(
+    lambda prefix, line, kept, ending: prefix + line[:kept] + ending,
+    st.sampled_from(["", " 3: ", "[default1]:", "2026-03-21T10:11:12.5Z ", "[2026-03-21 10:11:12] "]),
+    st.builds(
+        coll_line,
+        st.sampled_from([8, 81, 4711]),
+        st.sampled_from(["AllReduce", "AllGather", "Send"]),
+        st.sampled_from([1, 1024, "many"]),
+        st.sampled_from(["0x55aa", "0x55cc"]),
+    ),
+    st.none() | st.integers(0, 125),
+    st.sampled_from(["\n", "\r\n", " ", "\nstep 4: loss 0.5\n"]),
+)
+
+
+@settings(derandomize=True, max_examples=300, deadline=None)
+@given(st.lists(st.lists(COLL_LINES, max_size=12), max_size=4), st.sampled_from([1, 1000]))
+def test_a_tally_holds_the_calls_of_each_whole_line_among_torn_and_fused_ones(chunks, most_unsettled):
+    ledgers, expected = {}, {}
+    tally = coll_lines.Tally(ledgers)
+    with mock.patch.object(coll_lines, "_MOST_UNSETTLED", most_unsettled):
+        for lines in chunks:
+            chunk = "".join(lines).encode()
+            tally.add(chunk, 0)
+            for pid, name, arguments, comm in coll_lines._LINE.findall(chunk):
+                expected.setdefault((int(pid), comm.decode()), []).append(coll_lines._code(name, arguments))
+    tally.settle()
+    assert {key: ledger.tail for key, ledger in ledgers.items()} == {k: b"".join(v) for k, v in expected.items()}
+
+
+def test_a_line_torn_in_its_communicator_does_not_take_the_next_with_it():
+    whole, ledgers = coll_line(8, "AllReduce", 1, "0x55aa"), {}
+    tally = coll_lines.Tally(ledgers)
+    tally.add(f"{whole.partition('aa [')[0]}\n{whole}\n".encode(), 0)
+    tally.settle()
+    assert {key: ledger.count for key, ledger in ledgers.items()} == {(8, "0x55aa"): 1}
+
+
+def test_a_ledger_opens_at_its_own_first_line():
+    lines = [(8, "0x55aa"), (81, "0x55aa"), (8, "0x55aa"), (8, "0x55cc"), (81, "0x55aa")]
+    text = [f"[rank{pid}]:{coll_line(pid, 'AllReduce', 1, comm)}\n".encode() for pid, comm in lines]
+    ledgers = {}
+    coll_lines.Tally(ledgers).add(b"".join(text), 500)
+    opened = {key: (ledger.offset, ledger.speaker.rank, ledger.size) for key, ledger in ledgers.items()}
+    assert opened == {lines[n]: (500 + len(b"".join(text[:n])), lines[n][0], 4) for n in (0, 1, 3)}
 
 
 def test_a_closer_look_changes_nothing_about_a_plain_log(tmp_path):
