@@ -82,7 +82,9 @@ def _bar_length(rank: int, scene: Scene) -> int | None:
 def _epochs(rank: int, scene: Scene) -> dict[int, int]:
     """The epoch of each recent step, where steps count on across epochs."""
     last = scene.attempt.history.last_step(rank)
-    steps = islice(scene.attempt.history.steps_backwards(last.stretch), _STEPS_COMPARED) if last else ()
+    if last is None or last.progress.epoch is None:
+        return {}
+    steps = islice(scene.attempt.history.steps_backwards(last.stretch), _STEPS_COMPARED)
     pairs = {(s.progress.step, s.progress.epoch) for s in steps if s.rank == rank}
     found = {step: epoch for step, epoch in pairs if step is not None and epoch is not None}
     return found if len(found) == len(pairs) else {}

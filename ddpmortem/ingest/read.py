@@ -1,6 +1,5 @@
 """`read`: goes back into a source for what no anchor marks."""
 
-import re
 import shutil
 import tempfile
 import threading
@@ -89,7 +88,7 @@ class Reader:
                 yield from _lines(chunk, start, end)
 
     def lines_backwards(
-        self, source: Source, start: int, stop: int, words: Words = None, without: re.Pattern[bytes] | None = None
+        self, source: Source, start: int, stop: int, words: Words = None, without: Sequence[bytes] = ()
     ) -> Iterator[Line]:
         size = 1 << 13
         while stop > start:
@@ -100,9 +99,11 @@ class Reader:
                 cut = data.find(b"\r", 0, -1) + 1 or 1
             if cut or offset == start:
                 chunk = Chunk(offset + cut, data[cut:])
-                for bounds in reversed(segments(chunk, words)):
-                    if without is None or not without.search(chunk.data, *bounds):
-                        yield from reversed(_lines(chunk, *bounds))
+                found = segments(chunk, words)
+                for unwanted in without:
+                    found = [(begin, end) for begin, end in found if chunk.data.find(unwanted, begin, end) < 0]
+                for bounds in reversed(found):
+                    yield from reversed(_lines(chunk, *bounds))
                 stop = offset + cut
             size = min(size * 4, CHUNK_BYTES)
 
@@ -131,10 +132,10 @@ def segments(chunk: Chunk, words: Words) -> list[tuple[int, int]]:
     found = []
     end = -1
     if words is None:
-        while end + 1 < len(chunk.data):
-            start, end = chunk.segment(end + 1)
-            if end > start:
-                found.append((start, end))
+        for length in map(len, chunk.data.replace(b"\r", b"\n").split(b"\n")):
+            end += length + 1
+            if length:
+                found.append((end - length, end))
         return found
     for position, _ in _anchors(words).find(chunk.data):
         if position > end + 1:
