@@ -1,5 +1,6 @@
 """Steps, losses and last words of ranks. No anchor marks them, so they are read on demand, from the end."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -16,7 +17,7 @@ _FILES_FOR_JOB = 12
 _LINES_PER_SPEAKER = 200
 _LAST_BYTES = 1 << 20
 _LAST_BYTES_PER_RANK = 8000
-_LIBRARY_LINES = (b" NCCL INFO ", b"frame #", b" ProcessGroupNCCL.cpp:")
+_LIBRARY_LINE = re.compile(rb" NCCL INFO |frame #\d| ProcessGroupNCCL\.cpp:")
 _LINES_WITHOUT_STEP = 20_000
 
 
@@ -125,7 +126,7 @@ class History:
         for stretch in self._candidates(rank):
             world = self._ids.world
             start = max(stretch.start, stretch.stop - _LAST_BYTES - _LAST_BYTES_PER_RANK * world)
-            lines = self._reader.lines_backwards(stretch.log.source, start, stretch.stop, without=_LIBRARY_LINES)
+            lines = self._reader.lines_backwards(stretch.log.source, start, stretch.stop, without=_LIBRARY_LINE)
             own = (
                 line
                 for line in islice(lines, 3000 + 4 * world)

@@ -4,7 +4,6 @@ import re
 from dataclasses import dataclass, field
 from itertools import accumulate
 from operator import attrgetter
-from string import ascii_lowercase
 from typing import Generic, TypeVar
 
 from msgspec import Struct
@@ -20,7 +19,6 @@ _LOG_DIR = re.compile(r"(?:^|(.*)/)attempt_(\d{1,6})/(?:(\d{1,5})/)?[^/]+$")
 _RANK = re.compile(r"(?i)(?<![a-z])(?:(local|node|machine|group)[_-]?)?rank[_.=-]?(\d{1,7})(?!\d)")
 _SUBMITIT = re.compile(r"(?:^|/)\d+(?:_\d+)?_(\d{1,6})_log\.(?:out|err)$")
 _STREAM = re.compile(r"(?:[._-]?(?:std)?(?:out|err))?(?:\.(?:log|txt))?(?:\.(?:gz|zst|xz|bz2))?$")
-_ENDING_CHARS = ascii_lowercase + "._-2"
 _OFFSET = attrgetter("offset")
 
 
@@ -39,8 +37,7 @@ def place_of(name: str) -> Place:
     if "attempt_" in name and (tree := _LOG_DIR.search(name)):
         rank = None if tree[3] else place_of(name.rpartition("/")[2]).rank
         return Place(f"{tree[1] or ''}/", int(tree[2]), int(tree[3]) if tree[3] else None, rank)
-    ending = _STREAM.search(name, len(name.rstrip(_ENDING_CHARS)))
-    origin = name[: ending.start()] if ending else name
+    origin = _STREAM.sub("", name, count=1)
     if "_log." in name and (task := _SUBMITIT.search(name)):
         return Place(origin, task=int(task[1]))
     for kind, number in reversed(_RANK.findall(name)):

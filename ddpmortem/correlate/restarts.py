@@ -36,7 +36,7 @@ class _Splitter:
         turns = [
             event
             for event in events
-            if (type(fact := event.fact) is Matched and fact.hits[0].signature in self._ending) or type(fact) in _TURNS
+            if (kind := type(event.fact)) in _TURNS or (kind is Matched and self._is_scheduler(event))
         ]
         if not turns:
             return []

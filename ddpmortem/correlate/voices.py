@@ -62,12 +62,7 @@ class Voices:
         )
         highest = max((exit.rank or 0 for _, _, exit in self.said(Exit) if exit.summary), default=0)
         self._role_tee = {log for log, found in self.speakers.items() if _has_rank_role(found, log, highest)}
-        self.stated = [
-            (s, rank)
-            for log, s in self.everyone
-            if (s.rank is not None or s.task is not None or log.place.task is not None)
-            and (rank := self.stated_rank(log, s)) is not None
-        ]
+        self.stated = [(s, rank) for log, s in self.everyone if (rank := self.stated_rank(log, s)) is not None]
         """Everyone whose prefix gives a global rank."""
         self.tags_are_global = self._bare_ranks_are_unique()
         self.locals = [
@@ -122,15 +117,12 @@ def _is_launchers(event: Event, mark: Mark) -> bool:
 
 def _has_rank_role(speakers: set[Speaker], log: Log, highest_in_summary: int) -> bool:
     """Whether torchrun's `--role rank` put a local `[rankN]:` on every line, which looks like torch's own."""
-    events, highest = log.digest.events, -1
-    for speaker in speakers:
-        if speaker.rank is not None:
-            if speaker.local not in (None, speaker.rank):
-                return any(event.speaker.local is not None and event.head.count("[rank") > 1 for event in events)
-            highest = max(highest, speaker.rank)
-    if not 0 <= highest < LARGEST_NODE:
-        return False
     ranked = [speaker for speaker in speakers if speaker.rank is not None]
+    events = log.digest.events
+    if any(speaker.local not in (None, speaker.rank) for speaker in ranked):
+        return any(event.speaker.local is not None and event.head.count("[rank") > 1 for event in events)
+    if not ranked or (highest := max(speaker.rank or 0 for speaker in ranked)) >= LARGEST_NODE:
+        return False
     # torch's own prefix stands before its logger or before a space, and no group counts higher than the world.
     is_foreign = any(_FOREIGN_PREFIX.search(event.head + event.text[:8]) for event in events)
     says_more = any(

@@ -29,7 +29,6 @@ _ECHO = re.compile(r"ChildFailedError|CalledProcessError|ProcessExitedException|
 _OFFSET = attrgetter("seen.event.offset")
 _CARRIED = re.compile(r"in (?:DataLoader worker process (?P<worker>\d+)|replica (?P<replica>\d+))")
 _GENERIC_PRIORITY = 40
-_NO_VALUES: dict[str, str] = {}
 
 
 @cache
@@ -42,7 +41,7 @@ class Trouble(Struct, eq=False, gc=False):
     cause: str
     role: Role
     priority: int
-    values: dict[str, str]
+    values: dict[str, str] = {}
     """Shared among the troubles of ranks that said the same, so never changed."""
     rank: int | None = None
     raised: Raised | None = None
@@ -52,11 +51,14 @@ class Trouble(Struct, eq=False, gc=False):
     """The process went on after it."""
     bare: bool = False
     """All that is known is an exit status or a traceback without its last line."""
-    is_hearsay: bool = False
-    """A dump signal reaches every rank, the guilty one too, so it does not say that this rank waited."""
 
     def is_a(self, *causes: str) -> bool:
         return _is_among(self.cause, causes)
+
+    @property
+    def is_hearsay(self) -> bool:
+        """A dump signal reaches every rank, the guilty one too, so it does not say that this rank waited."""
+        return self.cause == TIMEOUT and self.raised is None and self.priority <= PLAIN_PRIORITY
 
     @property
     def frames(self) -> tuple[Frame, ...]:
@@ -111,15 +113,13 @@ def troubles_in(attempt: Attempt) -> list[Trouble]:
         values = _timeout_values(timeout.fact.op, timeout.fact.seq, timeout.fact.timeout_ms)
         found.append(Trouble(timeout, TIMEOUT, "symptom", TIMEOUT_PRIORITY, values, timeout.rank))
     for status in attempt.all(Counters):
-        is_signal = status.fact.failed_seq is None
-        priority = PLAIN_PRIORITY if is_signal else 32
-        found.append(Trouble(status, TIMEOUT, "symptom", priority, _NO_VALUES, status.rank, is_hearsay=is_signal))
+        priority = PLAIN_PRIORITY if status.fact.failed_seq is None else 32
+        found.append(Trouble(status, TIMEOUT, "symptom", priority, rank=status.rank))
     for laggards in attempt.all(Laggards):
         role: Role = "clue" if laggards.fact.reporter == "NCCL RAS" else "symptom"
-        found.append(Trouble(laggards, TIMEOUT, role, 33, _NO_VALUES, laggards.rank))
+        found.append(Trouble(laggards, TIMEOUT, role, 33, rank=laggards.rank))
     found += (
-        Trouble(seen, "desync.collective_mismatch", "symptom", 33, _NO_VALUES, seen.rank)
-        for seen in attempt.all(Mismatch)
+        Trouble(seen, "desync.collective_mismatch", "symptom", 33, rank=seen.rank) for seen in attempt.all(Mismatch)
     )
     for mark in attempt.all(Mark):
         if mark.fact.what == "signalled":
@@ -147,10 +147,7 @@ def _from_lines(lines: list[Sighting[Matched]], signatures: tuple[SignatureSpec,
         best = signatures[fact.hits[0].signature]
         if (values := values_of.get(id(fact))) is None:
             values = values_of[id(fact)] = merged_values(signatures, fact.hits) | {"signature": best.anchors[0]}
-        is_hearsay = best.cause == TIMEOUT and best.priority <= PLAIN_PRIORITY
-        yield Trouble(
-            line, best.cause, best.role, best.priority, values, line.rank, hedged=fact.hedged, is_hearsay=is_hearsay
-        )
+        yield Trouble(line, best.cause, best.role, best.priority, values, line.rank, hedged=fact.hedged)
 
 
 @lru_cache(maxsize=256)

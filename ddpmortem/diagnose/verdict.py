@@ -48,8 +48,7 @@ def judge(scene: Scene) -> Verdict:
         else:
             warnings.append(claim)
     root = failure or (suspicions.pop(0) if suspicions else None)
-    akin = {cause for cause in {t.cause for t in scene.fatal} if root is not None and _are_akin(cause, root.cause)}
-    symptoms = [t for t in scene.fatal if not ((t.cause in akin and _is_told(t, root)) or (t.bare and t.link))]
+    symptoms = [t for t in scene.fatal if not _is_told(t, root) and not (t.bare and t.link is not None)]
     minor = [t for t in scene.minor if t.role == "warning" or (t.survived and t.role == "cause")] + clues
     return Verdict(
         "failed" if failure else "suspect" if root else "no_failure_found",

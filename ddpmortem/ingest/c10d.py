@@ -78,20 +78,15 @@ def _work(text: str) -> tuple[int | None, str | None, int | None, int | None, in
 
 @rule("ast enqueued NCCL work: ", "last enqueued work: ", final=True)
 def counters(text: str) -> Fact | None:
-    group = _GROUP.search(text)
-    if group is None or (counts := _counts(text[: group.start()] + text[group.end() :])) is None:
+    group, found = _GROUP.search(text), _COUNTERS.search(text)
+    if group is None or found is None:
         return None
-    return Counters(_name(group), group[2] or "", int(group[3]), *counts)
-
-
-@lru_cache(maxsize=64)
-def _counts(text: str) -> tuple[int, int, int | None] | None:
-    found, failed = _COUNTERS.search(text), _FAILED_WORK.search(text)
-    if found is None:
-        return None
+    failed = _FAILED_WORK.search(text)
     # "Nothing yet" is -1, which some versions print as an unsigned number.
     enqueued, completed = (value if 0 <= value < _UNKNOWN else 0 for value in map(int, found.groups()))
-    return enqueued, completed, int(failed[1]) if failed else None
+    return Counters(
+        _name(group), group[2] or "", int(group[3]), enqueued, completed, int(failed[1]) if failed else None
+    )
 
 
 def _name(group: re.Match[str]) -> str:

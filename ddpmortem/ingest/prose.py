@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 from typing import Literal
 
-from ddpmortem.ingest.usual_lines import ZEROED_DIGITS
+from ddpmortem.ingest.usual_lines import shape_of
 
 Tone = Literal["plain", "hedged", "quoted"]
 _SOURCE = re.compile(
@@ -38,7 +38,7 @@ def is_retry(text: str) -> bool:
 
 def tone_of(text: str, column: int) -> Tone:
     """Whether what stands at `column` is only quoted, or is shrugged off as a warning, a retry or a fallback."""
-    return _tone_of_shape(text.encode(errors="replace").translate(ZEROED_DIGITS), column)
+    return _tone_of_shape(shape_of(text), column)
 
 
 @lru_cache(maxsize=256)

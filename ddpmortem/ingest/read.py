@@ -1,5 +1,6 @@
 """`read`: goes back into a source for what no anchor marks."""
 
+import re
 import shutil
 import tempfile
 import threading
@@ -88,7 +89,7 @@ class Reader:
                 yield from _lines(chunk, start, end)
 
     def lines_backwards(
-        self, source: Source, start: int, stop: int, words: Words = None, without: Sequence[bytes] = ()
+        self, source: Source, start: int, stop: int, words: Words = None, without: re.Pattern[bytes] | None = None
     ) -> Iterator[Line]:
         size = 1 << 13
         while stop > start:
@@ -99,11 +100,9 @@ class Reader:
                 cut = data.find(b"\r", 0, -1) + 1 or 1
             if cut or offset == start:
                 chunk = Chunk(offset + cut, data[cut:])
-                found = segments(chunk, words)
-                for unwanted in without:
-                    found = [(begin, end) for begin, end in found if chunk.data.find(unwanted, begin, end) < 0]
-                for bounds in reversed(found):
-                    yield from reversed(_lines(chunk, *bounds))
+                for bounds in reversed(segments(chunk, words)):
+                    if without is None or not without.search(chunk.data, *bounds):
+                        yield from reversed(_lines(chunk, *bounds))
                 stop = offset + cut
             size = min(size * 4, CHUNK_BYTES)
 

@@ -10,11 +10,16 @@ from msgspec.structs import replace
 
 from ddpmortem.facts.events import Speaker
 from ddpmortem.ingest.prefixes import clean, find_tag, is_settled, records, split_logger
+from ddpmortem.ingest.rules import number
 
-ZEROED_DIGITS = bytes.maketrans(b"123456789", b"000000000")
+_ZEROED_DIGITS = bytes.maketrans(b"123456789", b"000000000")
 _LONGEST = 1000
 _ADDRESS = re.compile(rb" 0x[0-9a-f]+(?= )")
 _WRITER = re.compile(r"(?: {0,6}(\d+): )?(?:\[default(\d+)\]:)?(?:\[rank(\d+)\]: ?)?(?:([\w.-]+):(\d+):\d+ \[\d+\] )?")
+
+
+def shape_of(text: str) -> bytes:
+    return text.encode(errors="replace").translate(_ZEROED_DIGITS)
 
 
 def split_usual(raw: bytes) -> tuple[Speaker, str, int, int] | None:
@@ -26,7 +31,7 @@ def split_usual(raw: bytes) -> tuple[Speaker, str, int, int] | None:
         return None
     # NCCL's addresses differ in letters too. They stand behind all that a layout points at.
     head, mark, rest = raw.partition(b"] NCCL INFO ")
-    layout = _layout_of((head + mark + _ADDRESS.sub(b" 0x", rest) if mark else raw).translate(ZEROED_DIGITS))
+    layout = _layout_of((head + mark + _ADDRESS.sub(b" 0x", rest) if mark else raw).translate(_ZEROED_DIGITS))
     if layout is None:
         return None
     start, cut, writer, tag = layout
@@ -61,11 +66,4 @@ def _speaker_in(writer: str) -> Speaker:
     found = _WRITER.fullmatch(writer)
     assert found is not None
     task, local, rank, host, pid = found.groups()
-    return Speaker(
-        None,
-        int(task) if task else None,
-        int(local) if local else None,
-        int(rank) if rank else None,
-        host,
-        int(pid) if pid else None,
-    )
+    return Speaker(None, number(task), number(local), number(rank), host, number(pid))

@@ -12,7 +12,7 @@ from ddpmortem.ingest.anchors import Anchors
 from ddpmortem.ingest.prefixes import clean
 from ddpmortem.ingest.prose import tone_of
 from ddpmortem.ingest.rules import Rule
-from ddpmortem.ingest.usual_lines import ZEROED_DIGITS
+from ddpmortem.ingest.usual_lines import shape_of
 
 KEPT_CHARS = 400
 COLL_ANCHOR = 0
@@ -70,7 +70,7 @@ class Vocabulary:
         """The plan's signatures in a line outside any traceback, unless they are only quoted."""
         if plan.reads_digits:
             return self._matched(plan.signatures, text)
-        return self._matched_shape(plan.signatures, text.encode(errors="replace").translate(ZEROED_DIGITS))
+        return self._matched_shape(plan.signatures, shape_of(text))
 
     def _matched(self, candidates: tuple[int, ...], text: str) -> Matched | None:
         hits = in_context(self.signatures, match_line(self.signatures, candidates, text), text)

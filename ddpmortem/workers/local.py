@@ -38,7 +38,7 @@ def scan_all(
 ) -> list[tuple[Source, Digest]]:
     """Each source with its digest, in the order given."""
     scan = partial(scan_batch, spec=spec, limits=limits, chunk_bytes=chunk_bytes)
-    plans: list[tuple[list[list[Task]], _Results]] = []
+    plans: list[tuple[list[list[Task]], list[int], _Results]] = []
     here = sources
     if scheduler is not None:
         from ddpmortem.workers.cluster import map_on_cluster
@@ -46,23 +46,23 @@ def scan_all(
         here = [source for source in sources if _is_spooled(source)]
         shared = [source for source in sources if not _is_spooled(source)]
         work = batches(shared, max(batch_bytes, sum(map(cost, shared)) // _CLUSTER_TASKS))
-        plans.append((work, map_on_cluster(scheduler, scan, work, _files)))
+        plans.append((work, _loads(work), map_on_cluster(scheduler, scan, work, _files)))
     work = batches(here, batch_bytes)
-    plans.append((work, _scan_here(scan, work, workers or _workers_for(sum(map(cost, here))))))
-    loads = {id(batch): sum(starmap(cost, batch)) for work, _ in plans for batch in work}
-    total = sum(loads.values())
+    loads = _loads(work)
+    plans.append((work, loads, _scan_here(scan, work, workers or _workers_for(sum(loads)))))
+    total = sum(sum(loads) for _, loads, _ in plans)
 
     def results() -> Iterator[tuple[Task, Digest]]:
         done = 0
-        for work, scanned in plans:
-            for batch, digests in zip(work, scanned, strict=True):
-                done += loads[id(batch)]
+        for work, loads, scanned in plans:
+            for batch, load, digests in zip(work, loads, scanned, strict=True):
+                done += load
                 if on_progress is not None:
                     on_progress(done, total)
                 yield from zip(batch, digests, strict=True)
 
     # Closed here and not by the collector, so that Ctrl-C ends the workers even if a notebook keeps the traceback.
-    with collector_paused(), closing(plans[0][1]), closing(plans[-1][1]):
+    with collector_paused(), closing(plans[0][2]), closing(plans[-1][2]):
         by_identity = {id(source): digest for source, digest in joined(results())}
     return [(source, by_identity[id(source)]) for source in sources]
 
@@ -82,6 +82,10 @@ def _workers_for(load: int) -> int:
     from ddpmortem.workers.processes import can_fork
 
     return default_workers() if load > _WORTH_AN_INTERPRETER or can_fork() else 1
+
+
+def _loads(work: list[list[Task]]) -> list[int]:
+    return [sum(starmap(cost, batch)) for batch in work]
 
 
 def _files(batch: list[Task]) -> dict[str, int]:
