@@ -11,7 +11,7 @@ from typing import Any
 from ddpmortem.correlate.calendar import Calendar
 from ddpmortem.correlate.history import History, Spoken
 from ddpmortem.correlate.identity import Identities
-from ddpmortem.correlate.logs import F, Log, Sighting, Stretch, place_of
+from ddpmortem.correlate.logs import F, Log, Sighting, Stretch, place_of, with_notes
 from ddpmortem.correlate.restarts import split_attempts
 from ddpmortem.facts.claims import Quote
 from ddpmortem.facts.digests import DumpDigest, TextDigest
@@ -162,7 +162,7 @@ def attempts_of(
     logs = [Log(source, digest) for source, digest in scanned if isinstance(digest, TextDigest)]
     calendar = Calendar(logs, reader)
     attempts = [
-        Attempt(number, stretches, [], [], spec, reader, calendar, max_ranks)
+        Attempt(number, with_notes(stretches), [], [], spec, reader, calendar, max_ranks)
         for number, stretches in enumerate(split_attempts(logs, spec, reader, calendar))
     ]
     for source, digest in scanned:

@@ -17,7 +17,7 @@ from ddpmortem.correlate.attempt import Attempt, is_kernel_log
 from ddpmortem.correlate.logs import Log, Stretch
 from ddpmortem.correlate.timeline_steps import last_steps
 from ddpmortem.correlate.voices import Node, short_host
-from ddpmortem.facts.events import Exit, Matched, Raised, Speaker, Timeout
+from ddpmortem.facts.events import Exit, Fact, Matched, Raised, Speaker, Timeout
 from ddpmortem.facts.operations import SYNCHRONIZING
 from ddpmortem.facts.sources import Span
 
@@ -226,11 +226,16 @@ class Clocks:
 def _first_lines(attempt: Attempt, stretch: Stretch) -> Iterable[tuple[Speaker, float]]:
     """The stated times among a file's first lines. A file that starts with the job's end has no start."""
     lines = attempt.reader.lines(stretch.log.source, Span(stretch.start, min(stretch.stop, stretch.start + 2000)))
-    endings = (event.offset for event in stretch.events if isinstance(event.fact, Timeout | Raised | Exit | Matched))
-    end = next(endings, stretch.stop)
+    end = next((event.offset for event in stretch.events if _may_be_ending(event.fact, attempt)), stretch.stop)
     for line in lines:
         if line.offset < end and (time := attempt.calendar.time(line)) is not None:
             yield line.speaker, time
+
+
+def _may_be_ending(fact: Fact, attempt: Attempt) -> bool:
+    if isinstance(fact, Matched):
+        return attempt.spec.signatures[fact.hits[0].signature].role != "harmless"
+    return isinstance(fact, Timeout | Raised | Exit)
 
 
 def _joined(rough: dict[Machine, float], better: dict[Machine, float]) -> dict[Machine, float]:

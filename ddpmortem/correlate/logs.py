@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from ddpmortem.facts.claims import Quote
 from ddpmortem.facts.digests import TextDigest
-from ddpmortem.facts.events import Event, Fact
+from ddpmortem.facts.events import NOBODY, Event, Fact
 from ddpmortem.facts.sources import Source
 from ddpmortem.ingest.prefixes import clean
 from ddpmortem.ingest.read import Reader
@@ -83,6 +83,20 @@ class Stretch:
     start: int
     stop: int
     events: list[Event]
+
+
+def with_notes(stretches: list[Stretch]) -> list[Stretch]:
+    """Makes each note an event of the first stretch that holds it. The other ranks only repeat it."""
+    told: set[str] = set()
+    for stretch in stretches:
+        new = []
+        for offset, text, fact in stretch.log.digest.notes:
+            if text not in told and stretch.start <= offset < stretch.stop:
+                told.add(text)
+                new.append(Event(offset, NOBODY, "", text, fact))
+        if new:
+            stretch.events = sorted(stretch.events + new, key=_OFFSET)
+    return stretches
 
 
 F = TypeVar("F", bound=Fact)

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from ddpmortem.facts.claims import Frame
-from ddpmortem.facts.events import Event, Speaker
+from ddpmortem.facts.events import Event, Note, Speaker
 
 CODE_BYTES = 4
 TAIL_CALLS = 64
@@ -46,6 +46,7 @@ class Ledger(Struct, gc=False):
 
 class TextDigest(Struct):
     events: list[Event] = []
+    notes: list[Note] = []
     ledgers: dict[tuple[int, str], Ledger] = {}
     """By pid and communicator address."""
     line_feeds: list[tuple[int, int]] = []

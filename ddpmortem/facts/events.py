@@ -259,6 +259,10 @@ class Event(Line, gc=False):
     """How many repeats it stands for."""
 
 
+Note = tuple[int, str, Fact]
+"""The offset, text and fact of a start-up line that every rank prints alike, so that its writer is of no account."""
+
+
 class Progress(Struct, gc=False):
     step: int | None
     loss: float | None = None

@@ -27,6 +27,11 @@ class Chunk:
         self.starts_mid_line = starts_mid_line
         self._flat: bytes | None = None
 
+    @property
+    def is_flat(self) -> bool:
+        """Whether a line feed ends each segment."""
+        return self.data.endswith(b"\n") and _RETURN not in self.data
+
     def segment(self, position: int) -> tuple[int, int]:
         """The bounds of the segment that holds `position`, without its terminator."""
         flat = self._flat

@@ -1,9 +1,10 @@
 """Keeps the first and the last of each repeated fact, so that memory does not grow with a log's length."""
 
+from bisect import bisect, insort
 from collections.abc import Iterable, Sequence
 
 from ddpmortem.facts.digests import TextDigest
-from ddpmortem.facts.events import CommInit, DdpTiming, Event, Exit, Mark, RasLine
+from ddpmortem.facts.events import CommInit, DdpTiming, Event, Exit, Mark, Note, RasLine, Timeout
 
 
 class Folder:
@@ -12,13 +13,24 @@ class Folder:
     def __init__(self) -> None:
         self._done: list[Event] = []
         self._open: dict[object, list[Event]] = {}
+        self._timeouts: set[Timeout] = set()
+        self._turns: list[int] = []
+        self._first_notes: dict[tuple[int, str], Note] = {}
+        self._last_notes: dict[tuple[int, str], Note] = {}
 
-    def add(self, events: Iterable[Event]) -> None:
+    def add(self, events: Iterable[Event], notes: Iterable[Note] = ()) -> None:
         for event in events:
             fact = event.fact
             kind = type(fact)
-            if (kind is Exit or kind is Mark) and _parts_attempts(event):
+            if type(fact) is Timeout and fact.group == "0":
+                # As the process aborts, C++ prints the timeout once more. In this group it names a global rank.
+                if event.speaker.rank is not None or not event.text.lstrip().startswith("what():"):
+                    self._timeouts.add(fact)
+                elif fact in self._timeouts:
+                    continue
+            elif (kind is Exit or kind is Mark) and _parts_attempts(event):
                 self.events()
+                insort(self._turns, event.offset)
             # These mean something only in their order, and are few.
             key = event.offset if kind is RasLine or kind is DdpTiming else (event.speaker, fact.key)
             kept = self._open.get(key)
@@ -31,12 +43,19 @@ class Folder:
             else:
                 kept[0].count += kept[1].count + event.count - 1
                 kept[1], event.count = event, 1
+        for note in notes:
+            place = bisect(self._turns, note[0]), note[1]
+            if self._first_notes.setdefault(place, note) is not note:
+                self._last_notes[place] = note
 
     def events(self) -> list[Event]:
         for kept in self._open.values():
             self._done += kept
         self._open.clear()
         return self._done
+
+    def notes(self) -> list[Note]:
+        return [*self._first_notes.values(), *self._last_notes.values()]
 
 
 def _parts_attempts(event: Event) -> bool:
@@ -51,14 +70,14 @@ def merge(parts: Sequence[TextDigest]) -> TextDigest:
     whole = parts[0]
     if len(parts) > 1:
         folder = Folder()
-        folder.add(whole.events)
+        folder.add(whole.events, whole.notes)
         for part in parts[1:]:
-            folder.add(part.events)
+            folder.add(part.events, part.notes)
             for key, ledger in part.ledgers.items():
                 if whole.ledgers.setdefault(key, ledger) is not ledger:
                     whole.ledgers[key].join(ledger)
             whole.line_feeds += part.line_feeds
             whole.size = max(whole.size, part.size)
             whole.problem = whole.problem or part.problem
-        whole.events = folder.events()
+        whole.events, whole.notes = folder.events(), folder.notes()
     return whole

@@ -70,5 +70,4 @@ def ras_missing(text: str) -> Fact | None:
     return Laggards(numbers(found[1]), "NCCL RAS") if found else None
 
 
-PERSONAL_RULES = (communicator, address, teardown)
 RULES = (communicator, address, setting, teardown, ras, ras_missing)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import IO
 
 from ddpmortem.facts.digests import TextDigest
-from ddpmortem.facts.events import NOBODY, Event, Line, Speaker
+from ddpmortem.facts.events import Event, Line, Note, Speaker
 from ddpmortem.facts.sources import Span
 from ddpmortem.ingest import blocks
 from ddpmortem.ingest.blocks import Blocks
@@ -13,7 +13,7 @@ from ddpmortem.ingest.coll_lines import Tally
 from ddpmortem.ingest.folding import Folder
 from ddpmortem.ingest.frames import unflattened
 from ddpmortem.ingest.prefixes import clean, records, split_logger, tagged
-from ddpmortem.ingest.usual_lines import split_usual
+from ddpmortem.ingest.usual_lines import SplitLine, split_usual
 from ddpmortem.ingest.vocabulary import COLL_ANCHOR, KEPT_CHARS, Plan, Vocabulary
 from ddpmortem.inputs.limits import Limits
 
@@ -45,7 +45,8 @@ class _Scan:
             self.tally.add(data, chunk.offset)
         if len(data) > max_line:
             self._check_lengths(chunk)
-        position, plan_of = 0, self.vocabulary.plan
+        position, plan_of, note_in = 0, self.vocabulary.plan, self.vocabulary.common_note
+        notes: list[Note] = []
         for start, end, first, anchors in lines:
             if lanes:
                 self._read_open_blocks(chunk, position, start)
@@ -53,28 +54,18 @@ class _Scan:
                     self.blocks.close()
             if first - start < max_line:
                 plan = plan_of(anchors)
-                if plan.opens_block or not self._took_usual_line(chunk, start, end, plan):
+                raw = data[start:end] if end - start <= _PARSED_BYTES // 2 else b""
+                if plan.may_be_note and (note := note_in(raw.partition(b"] NCCL INFO ")[2])):
+                    notes.append((chunk.offset + start, *note))
+                elif not (plan.opens_block or lanes or chunk.follows_return(start)) and (usual := split_usual(raw)):
+                    self._read(chunk.offset + start, usual, plan)
+                else:
                     self._segment(chunk, start, end, plan, first)
             position = end + 1
         self._read_open_blocks(chunk, position, len(data))
         self.previous_tail = (self.previous_tail + data[-500:])[-500:]
-        self.folder.add(self.fresh)
+        self.folder.add(self.fresh, notes)
         self.fresh.clear()
-
-    def _took_usual_line(self, chunk: Chunk, start: int, end: int, plan: Plan) -> bool:
-        if end - start > _PARSED_BYTES // 2:
-            return False
-        raw, offset = chunk.data[start:end], chunk.offset + start
-        # Every rank prints NCCL's start-up notes, and who did is of no account.
-        message = None if plan.is_personal else raw.partition(b"] NCCL INFO ")[2]
-        if message and (note := self.vocabulary.common_note(message)):
-            self.fresh.append(Event(offset, NOBODY, "", *note))
-            return True
-        if self.blocks.lanes or chunk.follows_return(start) or (usual := split_usual(raw)) is None:
-            return False
-        speaker, line, body, cut = usual
-        self._read(offset, speaker, line, body, cut, plan, False)
-        return True
 
     def _check_lengths(self, chunk: Chunk) -> None:
         for position in range(0, len(chunk.data), max(1, self.limits.max_line // 2)):
@@ -124,10 +115,10 @@ class _Scan:
             in_traceback = self.blocks.feed(line, anchored, cut > 0, before)
         if plan is not None and not (in_traceback and body.startswith("   ", cut)):
             speaker = speaker if from_nccl else tagged(speaker, body[cut:])
-            self._read(offset, speaker, prefix + body, len(prefix), len(prefix) + cut, plan, in_traceback)
+            self._read(offset, (speaker, prefix + body, len(prefix), len(prefix) + cut), plan, in_traceback)
 
-    def _read(self, offset: int, speaker: Speaker, line: str, start: int, cut: int, plan: Plan, in_block: bool) -> None:
-        """The line's prefixes end at `start`, and its logger's own words at `cut`."""
+    def _read(self, offset: int, split: SplitLine, plan: Plan, in_block: bool = False) -> None:
+        speaker, line, start, cut = split
         text = line[cut:]
         for rule in plan.rules:
             if (fact := rule.parse(text)) is not None:
@@ -144,7 +135,7 @@ class _Scan:
         self.folder.add(self.fresh)
         if self.tally is not None:
             self.tally.settle()
-        self.digest.events = self.folder.events()
+        self.digest.events, self.digest.notes = self.folder.events(), self.folder.notes()
         return self.digest
 
 
@@ -153,6 +144,7 @@ def _anchored_lines(chunk: Chunk, hits: Iterable[tuple[int, int]]) -> tuple[list
     lines: list[_AnchoredLine] = []
     anchors: tuple[int, ...] = ()
     has_coll_lines, start, end, first = False, 0, -1, 0
+    data, is_flat = chunk.data, chunk.is_flat
     for position, anchor in hits:
         if anchor == COLL_ANCHOR:
             has_coll_lines = True
@@ -161,7 +153,10 @@ def _anchored_lines(chunk: Chunk, hits: Iterable[tuple[int, int]]) -> tuple[list
                 lines.append((start, end, first, anchors))
             # An anchor may end with the line feed, so step back onto the line itself.
             first, anchors = position - 2, (anchor,)
-            start, end = chunk.segment(first)
+            if is_flat:
+                start, end = data.rfind(b"\n", 0, first) + 1, data.find(b"\n", first)
+            else:
+                start, end = chunk.segment(first)
         elif len(anchors) < _ANCHORS_PER_LINE:
             anchors += (anchor,)
     if anchors:

@@ -12,6 +12,9 @@ from ddpmortem.facts.events import Speaker
 from ddpmortem.ingest.prefixes import clean, find_tag, is_settled, records, split_logger
 from ddpmortem.ingest.rules import number
 
+SplitLine = tuple[Speaker, str, int, int]
+"""The speaker with any tag, the line, and where its prefixes and its logger's own words end."""
+
 _ZEROED_DIGITS = bytes.maketrans(b"123456789", b"000000000")
 _LONGEST = 1000
 _ADDRESS = re.compile(rb" 0x[0-9a-f]+(?= )")
@@ -22,12 +25,9 @@ def shape_of(text: str) -> bytes:
     return text.encode(errors="replace").translate(_ZEROED_DIGITS)
 
 
-def split_usual(raw: bytes) -> tuple[Speaker, str, int, int] | None:
-    """The speaker with any tag, the line, and where its prefixes and its logger's start end.
-
-    None if the line needs cleaning, holds several records or has a rarer prefix.
-    """
-    if len(raw) > _LONGEST:
+def split_usual(raw: bytes) -> SplitLine | None:
+    """None if the line needs cleaning, holds several records or has a rarer prefix."""
+    if not 0 < len(raw) <= _LONGEST:
         return None
     # NCCL's addresses differ in letters too. They stand behind all that a layout points at.
     head, mark, rest = raw.partition(b"] NCCL INFO ")

@@ -16,6 +16,7 @@ from ddpmortem.ingest.usual_lines import shape_of
 
 KEPT_CHARS = 400
 COLL_ANCHOR = 0
+_SETTING_RULES = (nccl.setting, announcements.version)
 
 
 class Plan(Struct, frozen=True):
@@ -24,8 +25,8 @@ class Plan(Struct, frozen=True):
     rules: tuple[Rule, ...]
     signatures: tuple[int, ...]
     opens_block: bool
-    is_personal: bool
-    """Whether it is a line of NCCL about its own process, and so no note that all ranks share."""
+    may_be_note: bool
+    """Whether it can state a setting or be harmless, and says nothing of its own process."""
     reads_digits: bool
     """Whether its signatures can tell apart two lines that differ only in their digits."""
 
@@ -58,11 +59,13 @@ class Vocabulary:
         users = [self._users[self._literals[anchor]] for anchor in anchors]
         candidates = tuple(sorted({index for _, signatures in users for index in signatures}))
         rules = tuple(self.rules[index] for index in sorted({index for indexes, _ in users for index in indexes}))
+        opens_block = any(anchor in self._block_anchors for anchor in anchors)
+        is_harmless = any(self.signatures[index].role == "harmless" for index in candidates)
         return Plan(
             rules,
             candidates,
-            any(anchor in self._block_anchors for anchor in anchors),
-            any(rule in nccl.PERSONAL_RULES for rule in rules),
+            opens_block,
+            not opens_block and all(rule in _SETTING_RULES for rule in rules) and (bool(rules) or is_harmless),
             any(_reads_digits(self.signatures[index]) for index in candidates),
         )
 
@@ -80,7 +83,7 @@ class Vocabulary:
 
     def _common_note(self, message: bytes) -> tuple[str, Fact] | None:
         """The text and fact of an NCCL INFO line that states a setting or is harmless."""
-        if b"comm 0x" in message:
+        if not message or b"comm 0x" in message:
             return None
         text = "NCCL INFO " + clean(message)[:KEPT_CHARS]
         plan = self.plan_for(text)

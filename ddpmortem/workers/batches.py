@@ -97,4 +97,4 @@ def joined(results: Iterable[tuple[Task, Digest]]) -> Iterator[tuple[Source, Dig
 
 
 def _records(digest: TextDigest) -> int:
-    return len(digest.events) + len(digest.ledgers)
+    return len(digest.events) + len(digest.notes) + len(digest.ledgers)
