@@ -14,11 +14,11 @@ from ddpmortem.facts.events import NOBODY, Event, Fact
 from ddpmortem.facts.sources import Source
 from ddpmortem.ingest.prefixes import clean
 from ddpmortem.ingest.read import Reader
+from ddpmortem.inputs.names import unpacked_name
 
 _LOG_DIR = re.compile(r"(?:^|(.*)/)attempt_(\d{1,6})/(?:(\d{1,5})/)?[^/]+$")
 _RANK = re.compile(r"(?i)(?<![a-z])(?:(local|node|machine|group)[_-]?)?rank[_.=-]?(\d{1,7})(?!\d)")
 _SUBMITIT = re.compile(r"(?:^|/)\d+(?:_\d+)?_(\d{1,6})_log\.(?:out|err)$")
-_STREAM = re.compile(r"(?:[._-]?(?:std)?(?:out|err))?(?:\.(?:log|txt))?(?:\.(?:gz|zst|xz|bz2))?$")
 _OFFSET = attrgetter("offset")
 
 
@@ -37,7 +37,7 @@ def place_of(name: str) -> Place:
     if "attempt_" in name and (tree := _LOG_DIR.search(name)):
         rank = None if tree[3] else place_of(name.rpartition("/")[2]).rank
         return Place(f"{tree[1] or ''}/", int(tree[2]), int(tree[3]) if tree[3] else None, rank)
-    origin = _STREAM.sub("", name, count=1)
+    origin = _without_stream(name)
     if "_log." in name and (task := _SUBMITIT.search(name)):
         return Place(origin, task=int(task[1]))
     for kind, number in reversed(_RANK.findall(name)):
@@ -46,6 +46,16 @@ def place_of(name: str) -> Place:
         if kind.lower() == "local":
             return Place(_RANK.sub("", origin), local=int(number))
     return Place(origin)
+
+
+def _without_stream(name: str) -> str:
+    name = unpacked_name(name)
+    if name.endswith((".log", ".txt")):
+        name = name[: -len(".log")]
+    if not name.endswith(("out", "err")):
+        return name
+    name = name[: -len("out")].removesuffix("std")
+    return name[:-1] if name.endswith((".", "_", "-")) else name
 
 
 @dataclass(eq=False, slots=True)

@@ -105,6 +105,11 @@ class Timeout(Fact, frozen=True):
     ran_ms: int | None
     group: str | None = None
 
+    @property
+    def key(self) -> object:
+        """A rank states it first without the group, and then with it."""
+        return "timeout", self.group_rank, self.seq, self.op, self.numel_in, self.ran_ms
+
 
 class Counters(Fact, frozen=True):
     """How far a rank had come in one group, as its watchdog saw it."""

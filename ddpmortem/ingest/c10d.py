@@ -82,11 +82,16 @@ def counters(text: str) -> Fact | None:
     if group is None or found is None:
         return None
     failed = _FAILED_WORK.search(text)
-    # "Nothing yet" is -1, which some versions print as an unsigned number.
-    enqueued, completed = (value if 0 <= value < _UNKNOWN else 0 for value in map(int, found.groups()))
+    enqueued, completed = _count(found[1]), _count(found[2])
     return Counters(
         _name(group), group[2] or "", int(group[3]), enqueued, completed, int(failed[1]) if failed else None
     )
+
+
+def _count(text: str) -> int:
+    """Nothing yet is -1, which some versions print as an unsigned number."""
+    count = int(text)
+    return count if 0 <= count < _UNKNOWN else 0
 
 
 def _name(group: re.Match[str]) -> str:

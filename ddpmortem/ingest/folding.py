@@ -22,13 +22,9 @@ class Folder:
         for event in events:
             fact = event.fact
             kind = type(fact)
-            if type(fact) is Timeout and fact.group == "0":
-                # As the process aborts, C++ prints the timeout once more. In this group it names a global rank.
-                if event.speaker.rank is not None or not event.text.lstrip().startswith("what():"):
-                    self._timeouts.add(fact)
-                elif fact in self._timeouts:
-                    continue
-            elif (kind is Exit or kind is Mark) and _parts_attempts(event):
+            if type(fact) is Timeout and self._is_restated(event, fact):
+                continue
+            if (kind is Exit or kind is Mark) and _parts_attempts(event):
                 self.events()
                 insort(self._turns, event.offset)
             # These mean something only in their order, and are few.
@@ -47,6 +43,20 @@ class Folder:
             place = bisect(self._turns, note[0]), note[1]
             if self._first_notes.setdefault(place, note) is not note:
                 self._last_notes[place] = note
+
+    def _is_restated(self, event: Event, timeout: Timeout) -> bool:
+        """The watchdog repeats a timeout with its group as its thread ends, and C++ does as the process aborts."""
+        if timeout.group is None:
+            return False
+        if timeout.group == "0":  # only here is its rank a global one, whoever wrote the line
+            if event.speaker.rank is None and "what():" in event.text and timeout in self._timeouts:
+                return True
+            self._timeouts.add(timeout)
+        for first in self._open.get((event.speaker, timeout.key), ()) if "terminated with" in event.text else ():
+            if type(first.fact) is Timeout and first.fact.group is None:
+                first.fact = timeout
+                return True
+        return False
 
     def events(self) -> list[Event]:
         for kept in self._open.values():
