@@ -33,7 +33,7 @@ class Folder:
             if kept is None:
                 self._open[key] = [event]
             elif kind is CommInit:  # NCCL states it at the start and again at the end, and once is enough
-                kept[0].count += event.count
+                continue
             elif len(kept) == 1:
                 kept.append(event)
             else:

@@ -10,10 +10,10 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import IO
 
+from ddpmortem.facts.anchors import Anchors
 from ddpmortem.facts.digests import Call
 from ddpmortem.facts.events import Line
 from ddpmortem.facts.sources import Source, Span
-from ddpmortem.ingest.anchors import Anchors
 from ddpmortem.ingest.chunks import CHUNK_BYTES, Chunk, chunks
 from ddpmortem.ingest.documents import PASTE_BYTES, small_text
 from ddpmortem.ingest.flight_recorder import read_calls

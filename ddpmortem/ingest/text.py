@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import IO
 
 from ddpmortem.facts.digests import TextDigest
-from ddpmortem.facts.events import Event, Line, Note, Speaker
+from ddpmortem.facts.events import Event, Fact, Line, Note, Speaker
 from ddpmortem.facts.sources import Span
 from ddpmortem.ingest import blocks
 from ddpmortem.ingest.blocks import Blocks
@@ -13,13 +13,13 @@ from ddpmortem.ingest.coll_lines import Tally
 from ddpmortem.ingest.folding import Folder
 from ddpmortem.ingest.frames import unflattened
 from ddpmortem.ingest.prefixes import clean, records, split_logger, tagged
-from ddpmortem.ingest.usual_lines import SplitLine, split_usual
+from ddpmortem.ingest.usual_lines import SplitLine, echo_of, split_usual
 from ddpmortem.ingest.vocabulary import COLL_ANCHOR, KEPT_CHARS, Plan, Vocabulary
 from ddpmortem.inputs.limits import Limits
 
 _PARSED_BYTES = 12_000
 _ANCHORS_PER_LINE = 64
-_ESCAPE = 0x1B
+_FEED, _ESCAPE = 0x0A, 0x1B
 _AnchoredLine = tuple[int, int, int, tuple[int, ...]]
 """A segment's bounds, a place in its first anchor, and its anchors."""
 
@@ -37,35 +37,44 @@ class _Scan:
         self.previous_tail = b""
 
     def feed(self, chunk: Chunk) -> None:
-        data, max_line, lanes = chunk.data, self.limits.max_line, self.blocks.lanes
+        data = chunk.data
         lines, has_coll_lines = _anchored_lines(chunk, self.vocabulary.anchors.find(data))
         if has_coll_lines:
             if self.tally is None:
                 self.tally = Tally(self.digest.ledgers)
             self.tally.add(data, chunk.offset)
-        if len(data) > max_line:
+        if len(data) > self.limits.max_line:
             self._check_lengths(chunk)
-        position, plan_of, note_in = 0, self.vocabulary.plan, self.vocabulary.common_note
-        notes: list[Note] = []
-        for start, end, first, anchors in lines:
-            if lanes:
-                self._read_open_blocks(chunk, position, start)
-                if lanes and chunk.offset + start > self.block_reach:
-                    self.blocks.close()
-            if first - start < max_line:
-                plan = plan_of(anchors)
-                raw = data[start:end] if end - start <= _PARSED_BYTES // 2 else b""
-                if plan.may_be_note and (note := note_in(raw.partition(b"] NCCL INFO ")[2])):
-                    notes.append((chunk.offset + start, *note))
-                elif not (plan.opens_block or lanes or chunk.follows_return(start)) and (usual := split_usual(raw)):
-                    self._read(chunk.offset + start, usual, plan)
-                else:
-                    self._segment(chunk, start, end, plan, first)
-            position = end + 1
-        self._read_open_blocks(chunk, position, len(data))
+        notes = self._read_lines(chunk, lines)
         self.previous_tail = (self.previous_tail + data[-500:])[-500:]
         self.folder.add(self.fresh, notes)
         self.fresh.clear()
+
+    def _read_lines(self, chunk: Chunk, lines: list[_AnchoredLine]) -> list[Note]:
+        data, lanes, max_line, is_flat = chunk.data, self.blocks.lanes, self.limits.max_line, chunk.is_flat
+        plan_of, note_in = self.vocabulary.plan, self.vocabulary.common_note
+        notes: list[Note] = []
+        position, echo = 0, None
+        for start, end, first, anchors in lines:
+            offset = chunk.offset + start
+            if lanes:
+                self._read_open_blocks(chunk, position, start)
+                if lanes and offset > self.block_reach:
+                    self.blocks.close()
+            position = end + 1
+            raw = data[start:end] if end - start <= _PARSED_BYTES // 2 else b""
+            stands_alone = not lanes and (is_flat or not chunk.follows_return(start))
+            if first - start >= max_line or (stands_alone and raw == echo):
+                continue
+            plan, echo = plan_of(anchors), None
+            if plan.may_be_note and (note := note_in(raw.partition(b"] NCCL INFO ")[2])):
+                notes.append((offset, *note))
+            elif stands_alone and not plan.opens_block and (usual := split_usual(raw)):
+                echo = echo_of(raw, usual[3], self._read(offset, usual, plan))
+            else:
+                self._segment(chunk, start, end, plan, first)
+        self._read_open_blocks(chunk, position, len(data))
+        return notes
 
     def _check_lengths(self, chunk: Chunk) -> None:
         for position in range(0, len(chunk.data), max(1, self.limits.max_line // 2)):
@@ -117,18 +126,20 @@ class _Scan:
             speaker = speaker if from_nccl else tagged(speaker, body[cut:])
             self._read(offset, (speaker, prefix + body, len(prefix), len(prefix) + cut), plan, in_traceback)
 
-    def _read(self, offset: int, split: SplitLine, plan: Plan, in_block: bool = False) -> None:
+    def _read(self, offset: int, split: SplitLine, plan: Plan, in_block: bool = False) -> Fact | None:
+        """Returns the fact that says all of the line, if there is one."""
         speaker, line, start, cut = split
         text = line[cut:]
         for rule in plan.rules:
             if (fact := rule.parse(text)) is not None:
                 self.fresh.append(Event(offset, speaker, line[:cut], text[:KEPT_CHARS], fact))
                 if rule.final:
-                    return
+                    return fact
         if plan.signatures and not in_block and (matched := self.vocabulary.matched(plan, line[start:])) is not None:
             column = start + matched.hits[0].column
             kept = text[:KEPT_CHARS] if column - cut < 200 else "…" + line[column - 80 : column + KEPT_CHARS]
             self.fresh.append(Event(offset, speaker, line[:cut], kept, matched))
+        return None
 
     def finish(self) -> TextDigest:
         self.blocks.close()
@@ -154,7 +165,7 @@ def _anchored_lines(chunk: Chunk, hits: Iterable[tuple[int, int]]) -> tuple[list
             # An anchor may end with the line feed, so step back onto the line itself.
             first, anchors = position - 2, (anchor,)
             if is_flat:
-                start, end = data.rfind(b"\n", 0, first) + 1, data.find(b"\n", first)
+                start, end = data.rfind(_FEED, 0, first) + 1, data.find(_FEED, first)
             else:
                 start, end = chunk.segment(first)
         elif len(anchors) < _ANCHORS_PER_LINE:

@@ -8,7 +8,7 @@ from functools import lru_cache
 
 from msgspec.structs import replace
 
-from ddpmortem.facts.events import Speaker
+from ddpmortem.facts.events import CommInit, Fact, Speaker, Timeout
 from ddpmortem.ingest.prefixes import clean, find_tag, is_settled, records, split_logger
 from ddpmortem.ingest.rules import number
 
@@ -40,6 +40,13 @@ def split_usual(raw: bytes) -> SplitLine | None:
     if tag is not None and not is_settled(speaker):
         speaker = replace(speaker, tag=int(line[tag]))
     return speaker, line, start, cut
+
+
+def echo_of(raw: bytes, cut: int, fact: Fact | None) -> bytes | None:
+    """The line that restates a usual one. Folding would drop it, so it need not be read."""
+    if type(fact) is CommInit and raw.endswith(b" START"):
+        return raw.removesuffix(b"START") + b"COMPLETE"
+    return b"  what():  " + raw[cut:] if type(fact) is Timeout and fact.group == "0" else None
 
 
 @lru_cache(maxsize=2048)

@@ -4,11 +4,11 @@ from functools import lru_cache
 
 from msgspec import Struct
 
+from ddpmortem.facts.anchors import Anchors
 from ddpmortem.facts.events import Fact, Line, Matched, Setting
 from ddpmortem.facts.matching import in_context, match_line
 from ddpmortem.facts.signatures import Hit, ScanSpec, SignatureSpec
 from ddpmortem.ingest import announcements, blocks, c10d, coll_lines, launchers, nccl, progress, pytest_output
-from ddpmortem.ingest.anchors import Anchors
 from ddpmortem.ingest.prefixes import clean
 from ddpmortem.ingest.prose import tone_of
 from ddpmortem.ingest.rules import Rule

@@ -6,14 +6,16 @@ GitHub and GitLab echo in colours of their own. A carriage return parts two line
 """
 
 import re
+from functools import cache
 from typing import NamedTuple
 
+from ddpmortem.facts.anchors import Anchors
 from ddpmortem.inputs.compression import Chunks
 
 TAIL_SIZE = 1 << 14
 _SECTIONS = rb"test session starts|FAILURES|ERRORS|XFAILURES|X?PASSES|short test summary info"
 _OPENING = re.compile(rb"===== (?:%b) =====" % _SECTIONS)
-_RULER = b"====="  # found faster than the expression, and fastest from the end
+_RULER = "====="  # found much faster than the expression
 _TOTALS = rb"\d+ (?:passed|failed|errors?|skipped|xfailed)\b[^\n]{0,200}? in \d+\.\d+s"
 _CI_LOG = re.compile(rb"\.(?<=\d\.)\d{7}Z |Running with gitlab-runner")
 _ECHOED_SCRIPT = re.compile(rb"(?<=\dZ )\x1b\[36;1m[^\n]*|\x1b\[32;1m\$ [^\n]*")
@@ -46,7 +48,12 @@ def may_be_pytest(head: bytes, tail: bytes) -> bool:
 
 
 def _has_opening(data: bytes) -> bool:
-    return _RULER[0] in data and data.rfind(_RULER) >= 0 and _OPENING.search(data) is not None
+    return bool(_rulers().find(data)) and _OPENING.search(data) is not None
+
+
+@cache
+def _rulers() -> Anchors:
+    return Anchors([_RULER], once=[_RULER])
 
 
 def as_plain_python(chunks: Chunks) -> Chunks:

@@ -81,8 +81,7 @@ def is_plain_text(start: bytes) -> bool:
     """A quick yes where `sniff` would find text that needs no decoding and that only its name can put in doubt."""
     return (
         _PLAIN_START.match(start) is not None
-        and 0 not in start
-        and is_text(start)
+        and not any(map(start.__contains__, _CONTROL))
         and not _JSON_START.match(start)
         and detect_envelope(start) is None
     )

@@ -1,0 +1,85 @@
+"""What ranks print again and again is kept once, and nothing is lost by that."""
+
+import pytest
+
+from ddpmortem import pipeline
+from ddpmortem.correlate.logs import place_of
+from ddpmortem.facts.events import CommInit, Timeout
+from ddpmortem.ingest import text
+from tests.support import OOM, analyze, steps, timeout, traceback, verdict, worker_failed, write
+from tests.workers.jobs import report
+
+
+def nccl(rank, message):
+    return f"node-a:{700 + rank}:{700 + rank} [{rank}] NCCL INFO {message}\n"
+
+
+def aborted(rank, **details):
+    lines = timeout(rank, **details)
+    return f"{lines}  what():  {lines.splitlines()[-1].partition('.cpp:616] ')[2]}\n"
+
+
+def events_in(folder, log):
+    with pipeline.run([str(write(folder, {"job.log": log}))], pipeline.Options()) as analysis:
+        return analysis.scene.attempt.stretches[0].events
+
+
+def timeouts_in(folder, log):
+    return [(e.speaker.rank, e.fact.group, e.fact.seq) for e in events_in(folder, log) if type(e.fact) is Timeout]
+
+
+def test_a_timeout_that_is_stated_three_times_is_one_event_with_its_group(tmp_path):
+    assert timeouts_in(tmp_path, aborted(20) + aborted(21, seq=78)) == [(20, "0", 77), (21, "0", 78)]
+
+
+def test_an_abort_is_kept_where_it_is_all_that_a_rank_left(tmp_path):
+    assert timeouts_in(tmp_path, aborted(20) + aborted(21).splitlines(True)[-1]) == [(20, "0", 77), (None, "0", 77)]
+
+
+def test_an_abort_in_a_subgroup_is_kept_because_its_rank_may_be_anyones(tmp_path):
+    assert timeouts_in(tmp_path, aborted(20, group="5(tp)", group_rank=0)) == [(20, "5", 77), (None, "5", 77)]
+
+
+@pytest.mark.parametrize("group", ["0(default_pg)", "5(tp)"])
+@pytest.mark.parametrize("between", ["", "a bar\r", traceback("KeyError: 'x'", 3), nccl(1, "Using network IB")])
+def test_passing_over_an_echo_changes_no_event(tmp_path, monkeypatch, group, between):
+    init = "ncclCommInitRank comm 0x55aa rank 0 nranks 2 cudaDev 0 busId 1000 commId 0xab - Init "
+    lines = [nccl(0, init + "START"), nccl(0, init + "COMPLETE"), *aborted(20, group=group).splitlines(True)]
+    lines.append(nccl(1, init.replace("rank 0", "rank 1") + "COMPLETE"))
+    short = events_in(tmp_path, between.join(lines))
+    monkeypatch.setattr(text, "echo_of", lambda *_: None)
+    assert short == events_in(tmp_path, between.join(lines))
+    assert [event.fact.group_rank for event in short if type(event.fact) is CommInit] == [0, 1]
+
+
+def test_a_note_of_all_ranks_is_cited_in_the_first_file(tmp_path):
+    note = "NET/Plugin: Could not find: libnccl-net.so."
+    files = {f"rank_{rank}.log": steps([rank], 1, 2) + nccl(rank, note) for rank in range(3)}
+    files["rank_2.log"] += traceback(OOM, 2)
+    found = analyze(tmp_path, files)
+    assert verdict(found) == ("memory.gpu_oom", [2])
+    assert [(item.evidence.file, item.evidence.line) for item in found.harmless] == [("rank_0.log", 3)]
+
+
+@pytest.mark.parametrize("batch_bytes", [1 << 40, 20_000])
+def test_each_attempt_in_a_file_has_its_own_notes(tmp_path, batch_bytes):
+    def attempt(number, message):
+        lines = nccl(0, message) + nccl(0, "NET/Plugin: Could not find: libnccl-net.so.")
+        return lines + steps(range(4), 1, 400, 10 * number) + traceback(OOM, 1)
+
+    ends = [worker_failed(1, 1, 101 + number, f"14:{10 * number + 5:02d}:00") for number in range(2)]
+    notes = ["Using network IB", "Using network Socket", "Using network IB"]
+    log = "".join(
+        attempt(number, note) + end for number, (note, end) in enumerate(zip(notes, [*ends, ""], strict=True))
+    )
+    write(tmp_path, {"job.log": log})
+    lines = [number for number, line in enumerate(log.split("\n"), 1) if "Plugin" in line]
+    cited = [report(tmp_path, batch_bytes=batch_bytes, attempt=number).harmless[0].evidence.line for number in range(3)]
+    assert cited == lines
+    with pipeline.run([str(tmp_path)], pipeline.Options()) as analysis:
+        assert [one.settings["NCCL network"] for one in analysis.attempts] == ["IB", "Socket", "IB"]
+
+
+@pytest.mark.parametrize("ending", ["", ".out", ".err.gz", "_stderr.log", "-stdout.txt.zst", ".log", ".out.log.bz2"])
+def test_the_streams_of_one_process_share_an_origin(ending):
+    assert place_of(f"logs/job-7{ending}").origin == "logs/job-7"
