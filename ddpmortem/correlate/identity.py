@@ -28,7 +28,6 @@ class Identities:
         pairs = list(self._local_pairs())
         self._bases = agreed((node, rank - local) for node, rank, local in pairs if rank >= local)
         self._processes |= self._named_processes()
-        self._pids = agreed((pid, rank) for (_, pid), rank in self._processes.items())
         self.node_size = shape.node_size(voices, pairs)
         ranks = {rank for _, rank in voices.stated}
         ranks.update(known_ranks, self._processes.values(), self._file_ranks.values(), (rank for _, rank, _ in pairs))
@@ -103,6 +102,10 @@ class Identities:
         return self._pids.get(pid) if rank is None and (not host or short_host(host) not in self._pid_hosts) else rank
 
     @cached_property
+    def _pids(self) -> dict[int, int]:
+        return agreed((pid, rank) for (_, pid), rank in self._processes.items())
+
+    @cached_property
     def _pid_hosts(self) -> set[str]:
         return {host for host, _ in self._processes}
 
@@ -147,7 +150,7 @@ class Identities:
             rank = self._processes.get((short_host(speaker.host or ""), speaker.pid or 0)) if rank is None else rank
             if rank is not None:
                 yield node_of(log, speaker), rank, local
-        for log, event, _ in voices.said(Timeout) if voices.tags_are_global and voices.locals else ():
+        for log, event, _ in voices.said(Timeout) if voices.locals and voices.tags_are_global else ():
             tag, own = event.speaker.tag, voices.local(log, event.speaker)
             is_bare = voices.stated_rank(log, event.speaker) is None
             if is_bare and tag is not None and own is not None and own <= tag < self._max_ranks:

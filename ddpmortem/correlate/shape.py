@@ -86,9 +86,10 @@ def is_single_node(voices: Voices, pairs: list[Pair], ranks: set[int], size: int
 
 def world_of(voices: Voices, declared: int, ranks: set[int], size: int, single_node: bool, rank_files: int) -> World:
     announced = {a.rank for _, _, a in voices.said(Announced) if a.rank is not None and a.rank < voices.max_ranks}
-    if voices.tags_are_global:
-        tags = (event.speaker.tag for _, event, _ in voices.said(Timeout))
-        ranks = ranks | announced | {tag for tag in tags if tag is not None and tag < voices.max_ranks}
+    tags = {event.speaker.tag for _, event, _ in voices.said(Timeout)}
+    claimed = announced | {tag for tag in tags if tag is not None and tag < voices.max_ranks}
+    if claimed - ranks and voices.tags_are_global:
+        ranks = ranks | claimed
     seen = max(ranks, default=-1) + 1
     if declared >= max(seen, 1) or len(announced) == seen > 1:
         return World(max(declared, seen), True, True)

@@ -3,7 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from operator import attrgetter
 from typing import Any, TypeVar
 
@@ -64,7 +64,6 @@ class Voices:
         self._role_tee = {log for log, found in self.speakers.items() if _has_rank_role(found, log, highest)}
         self.stated = [(s, rank) for log, s in self.everyone if (rank := self.stated_rank(log, s)) is not None]
         """Everyone whose prefix gives a global rank."""
-        self.tags_are_global = self._bare_ranks_are_unique()
         self.locals = [
             (log, s, local)
             for log, s in self.everyone
@@ -97,7 +96,8 @@ class Voices:
         in_one_file = max(Counter(log for log, _ in banners).values(), default=0)
         return max(in_one_file, len({found[0] for _, e in banners if (found := _LOGGER_START.search(e.head))}))
 
-    def _bare_ranks_are_unique(self) -> bool:
+    @cached_property
+    def tags_are_global(self) -> bool:
         """`[Rank 0]` counts within a group. Several processes that call themselves so give that away."""
         runs: dict[tuple[Log, int | None], set[tuple[int | None, int | None]]] = defaultdict(set)
         for log, event, timeout in self.said(Timeout):

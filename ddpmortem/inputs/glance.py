@@ -13,6 +13,9 @@ from ddpmortem.inputs.problems import reason
 from ddpmortem.inputs.pytest_reports import TAIL_SIZE, may_be_pytest
 from ddpmortem.inputs.sniff import HEAD_SIZE, is_plain_text
 
+_ONE_READ = 1 << 16
+"""Up to this size, reading all costs less than reading the head and the tail."""
+
 
 class Glance(Struct, gc=False):
     device: int = 0
@@ -33,8 +36,9 @@ def glance(path: str) -> Glance:
         descriptor = os.open(path, READ_FLAGS)
         try:
             status = os.fstat(descriptor)
-            start = os.read(descriptor, HEAD_SIZE)[: status.st_size]
-            is_plain = _starts_plainly(start) and not _is_test_log(start, descriptor, status.st_size)
+            data = os.read(descriptor, status.st_size if status.st_size <= _ONE_READ else HEAD_SIZE)
+            start = data[:HEAD_SIZE]
+            is_plain = _starts_plainly(start) and not _is_test_log(data, descriptor, status.st_size)
         finally:
             os.close(descriptor)
     except OSError as error:
@@ -47,7 +51,7 @@ def _starts_plainly(start: bytes) -> bool:
 
 
 def _is_test_log(start: bytes, descriptor: int, size: int) -> bool:
-    if size <= HEAD_SIZE:
+    if len(start) == size:
         return may_be_pytest(start, b"")
     try:
         os.lseek(descriptor, max(0, size - TAIL_SIZE), os.SEEK_SET)
