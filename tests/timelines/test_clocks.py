@@ -21,10 +21,13 @@ def test_logging_a_step_a_little_later_is_no_skew(tmp_path):
     assert set(ddpmortem.timelines(tmp_path).ranks["clock_offset"]) == {0}
 
 
-def test_start_lines_put_a_crash_in_another_zone_before_the_timeouts_that_it_caused(tmp_path):
+@pytest.mark.parametrize(
+    "opening", ["", "Setting OMP_NUM_THREADS environment variable for each process to be 1 in default\n"]
+)
+def test_start_lines_put_a_crash_in_another_zone_before_the_timeouts_that_it_caused(tmp_path, opening):
     for rank in range(6):
         lead = 9 * 3600 * (rank // 2 == 2)
-        text = f"{stamp(START + rank + lead)} starting\n" + hello(rank, 6, f"h{rank // 2}")
+        text = opening + f"{stamp(START + rank + lead)} starting\n" + hello(rank, 6, f"h{rank // 2}")
         ending = crash(rank, "bad") + f"{stamp(START + 3000 + lead)} bye\n"
         (tmp_path / f"rank_{rank}.log").write_text(text + (ending if lead else timeout(rank, START + 3600, 9)))
 
