@@ -4,7 +4,7 @@ import re
 
 from msgspec.structs import replace
 
-from ddpmortem.facts.events import Event, Line, Origin, Speaker
+from ddpmortem.facts.events import Event, Line, Origin, Raised, Speaker
 from ddpmortem.ingest import stack_dumps, summaries, tracebacks
 from ddpmortem.ingest.frames import HEADER
 from ddpmortem.ingest.stack_dumps import StackDump
@@ -117,6 +117,11 @@ class Blocks:
         if lane.dump is not None and (event := lane.dump.event()):
             self.events.append(event)
         lane.dump = None
+
+    def is_renewed_by(self, events: list[Event]) -> bool:
+        """Whether all that is open are tracebacks that began after these ended, so that no older state builds up."""
+        ended = {event.speaker for event in events if type(event.fact) is Raised}
+        return all(speaker in ended and not (lane.dump or lane.summary) for speaker, lane in self.lanes.items())
 
     def close(self) -> None:
         for lane in self.lanes.values():

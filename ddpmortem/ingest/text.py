@@ -1,12 +1,13 @@
 """One quick pass over a text log. Python sees only the lines with an anchor, and the blocks that they open."""
 
+from bisect import bisect_left
 from collections.abc import Iterable
 from typing import IO
 
 from ddpmortem.facts.digests import TextDigest
 from ddpmortem.facts.events import Event, Fact, Line, Note, Speaker
 from ddpmortem.facts.sources import Span
-from ddpmortem.ingest import blocks
+from ddpmortem.ingest import blocks, repeats
 from ddpmortem.ingest.blocks import Blocks
 from ddpmortem.ingest.chunks import Chunk, chunks
 from ddpmortem.ingest.coll_lines import Tally
@@ -19,6 +20,8 @@ from ddpmortem.inputs.limits import Limits
 
 _PARSED_BYTES = 12_000
 _ANCHORS_PER_LINE = 64
+_FEW_LINES = 64
+"""Up to so many anchored lines, a search for repeats costs more than it can save."""
 _FEED, _ESCAPE = 0x0A, 0x1B
 _AnchoredLine = tuple[int, int, int, tuple[int, ...]]
 """A segment's bounds, a place in its first anchor, and its anchors."""
@@ -30,6 +33,7 @@ class _Scan:
         self.limits = limits
         self.digest = TextDigest()
         self.fresh: list[Event] = []
+        self.notes: list[Note] = []
         self.folder = Folder()
         self.blocks = Blocks(self.fresh, vocabulary.classify)
         self.tally: Tally | None = None
@@ -45,16 +49,38 @@ class _Scan:
             self.tally.add(data, chunk.offset)
         if len(data) > self.limits.max_line:
             self._check_lengths(chunk)
-        notes = self._read_lines(chunk, lines)
+        position = 0
+        for run in repeats.runs(data) if len(lines) > _FEW_LINES else ():
+            self._read_lines(chunk, lines, position, run.start)
+            position = self._enter_run(chunk, lines, run)
+        self._read_lines(chunk, lines, position, len(data))
         self.previous_tail = (self.previous_tail + data[-500:])[-500:]
-        self.folder.add(self.fresh, notes)
+        self.folder.add(self.fresh, self.notes)
         self.fresh.clear()
+        self.notes.clear()
 
-    def _read_lines(self, chunk: Chunk, lines: list[_AnchoredLine]) -> list[Note]:
+    def _enter_run(self, chunk: Chunk, lines: list[_AnchoredLine], run: repeats.Run) -> int:
+        """Reads the first copies, and counts those in the middle if that gives the same. Returns where to go on."""
+        position, notes, given = run.start, len(self.notes), []
+        for _ in range(repeats.KEPT_COPIES):
+            known = len(self.fresh)
+            self._read_lines(chunk, lines, position, position + run.length)
+            position += run.length
+            given.append(self.fresh[known:])
+        if len(self.notes) > notes or not repeats.are_alike(*given[-2:]) or not self.blocks.is_renewed_by(given[-1]):
+            return position
+        middle = run.copies - 2 * repeats.KEPT_COPIES
+        for event in given[-1]:
+            event.count += middle
+        self.block_reach += middle * run.length
+        return position + middle * run.length
+
+    def _read_lines(self, chunk: Chunk, lines: list[_AnchoredLine], position: int, stop: int) -> None:
         data, lanes, max_line, is_flat = chunk.data, self.blocks.lanes, self.limits.max_line, chunk.is_flat
         plan_of, note_in = self.vocabulary.plan, self.vocabulary.common_note
-        notes: list[Note] = []
-        position, echo = 0, None
+        if position or stop < len(data):
+            lines = lines[bisect_left(lines, (position,)) : bisect_left(lines, (stop,))]
+        echo = None
         for start, end, first, anchors in lines:
             offset = chunk.offset + start
             if lanes:
@@ -68,13 +94,12 @@ class _Scan:
                 continue
             plan, echo = plan_of(anchors), None
             if plan.may_be_note and (note := note_in(raw.partition(b"] NCCL INFO ")[2])):
-                notes.append((offset, *note))
+                self.notes.append((offset, *note))
             elif stands_alone and not plan.opens_block and (usual := split_usual(raw)):
                 echo = echo_of(raw, usual[3], self._read(offset, usual, plan))
             else:
                 self._segment(chunk, start, end, plan, first)
-        self._read_open_blocks(chunk, position, len(data))
-        return notes
+        self._read_open_blocks(chunk, position, stop)
 
     def _check_lengths(self, chunk: Chunk) -> None:
         for position in range(0, len(chunk.data), max(1, self.limits.max_line // 2)):

@@ -1,0 +1,75 @@
+"""Counting the copies of a traceback gives the events of reading each."""
+
+import io
+from unittest import mock
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from ddpmortem.catalog.loader import load_catalog
+from ddpmortem.facts.signatures import ScanSpec
+from ddpmortem.facts.sources import Span
+from ddpmortem.ingest import repeats, text
+from ddpmortem.ingest.vocabulary import Vocabulary
+from ddpmortem.inputs.limits import DEFAULT_LIMITS
+from tests.support import OOM, analyze, steps, timeout, traceback, verdict, worker_failed
+
+VOCABULARY = Vocabulary(ScanSpec(load_catalog(()).signatures))
+CAUGHT = traceback("OSError: the bucket is busy")
+CHAIN = "\nDuring handling of the above exception, another exception occurred:\n\n"
+TWO_RANKS = [traceback("KeyError: 'a'", rank).splitlines(True) for rank in (0, 1)]
+INTERLEAVED = "".join(a + b for a, b in zip(TWO_RANKS[0], TWO_RANKS[1][4:] + TWO_RANKS[1][:4], strict=True))
+PIECES = [
+    CAUGHT,
+    CHAIN,
+    INTERLEAVED,
+    traceback(OOM, 1),
+    traceback("ValueError: no", top="fetch"),
+    timeout(2),
+    steps([0], 1, 1),
+    worker_failed(1, 1, 101, "14:05:00"),
+    "Traceback (most recent call last):\n",
+    "Exception ignored in: <function Loader.__del__ at 0x7f>\n",
+    "Fatal Python error: Segmentation fault\n\nCurrent thread 0x00007f (most recent call first):\n",
+    '  File "/app/a.py", line 3 in run\n',
+    '[rank3]:   File "/app/a.py", line 3, in run\n',
+    "[rank3]: RuntimeError: late\n",
+    "n1:7:7 [0] NCCL INFO Using network IB\n",
+    "n1:7:7 [0] NCCL WARN Cuda failure 'out of memory'\n",
+    "Root Cause (first observed failure):\n[0]:\n  rank      : 1 (local_rank: 1)\n  traceback : ",
+    "a bar\r",
+    "retrying\n",
+]
+TEXTS = st.lists(st.sampled_from(PIECES), max_size=4).map("".join)
+
+
+def digest_of(log, chunk_bytes=1 << 20):
+    return text.scan_text(io.BytesIO(log.encode()), Span(), VOCABULARY, DEFAULT_LIMITS, chunk_bytes)
+
+
+@settings(max_examples=200, derandomize=True, deadline=None)
+@given(TEXTS, st.sampled_from(PIECES[:5]), TEXTS, st.integers(7, 40), TEXTS, st.sampled_from([1 << 20, 9000]))
+def test_counting_copies_changes_no_event(before, first, rest, copies, after, chunk_bytes):
+    log = before + (first + rest) * copies + after
+    with mock.patch.object(text, "_FEW_LINES", 0):
+        short = digest_of(log, chunk_bytes)
+    with mock.patch.object(repeats, "runs", lambda _: ()):
+        assert short == digest_of(log, chunk_bytes)
+
+
+@pytest.mark.parametrize(
+    ("copy", "tracebacks"),
+    [(CAUGHT, 1), (CAUGHT + CHAIN + traceback("ValueError: no", top="fetch"), 1), (INTERLEAVED, 2)],
+)
+def test_only_the_ends_of_a_run_are_read_and_all_are_counted(copy, tracebacks):
+    with mock.patch.object(text, "records", wraps=text.records) as read:
+        events = digest_of(copy * 500).events
+    assert read.call_count <= 10 * copy.count("\n")
+    assert sum(event.count for event in events) in range(500 * tracebacks, 500 * tracebacks + 2)
+
+
+def test_a_fatal_error_between_copies_is_found(tmp_path):
+    caught = traceback("OSError: the bucket is busy", 0, top="fetch") * 300
+    log = steps([0, 1], 1, 3) + caught + traceback(OOM, 1) + caught + steps([0], 4, 4) + timeout(0)
+    assert verdict(analyze(tmp_path, {"job.log": log})) == ("memory.gpu_oom", [1])
