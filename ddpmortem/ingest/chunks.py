@@ -19,15 +19,14 @@ class Readable(Protocol):
 
 
 class Chunk:
-    __slots__ = ("_flat", "data", "is_flat", "offset", "starts_mid_line")
+    __slots__ = ("_flat", "data", "offset", "starts_mid_line")
 
     def __init__(self, offset: int, data: bytes, starts_mid_line: bool = False) -> None:
         self.offset = offset
         self.data = data
         self.starts_mid_line = starts_mid_line
-        self.is_flat = data[-1:] == b"\n" and _RETURN not in data
-        """Whether a line feed ends each segment."""
-        self._flat: bytes | None = None
+        self._flat = None if _RETURN in data else data
+        """The data with an LF for each CR, made when first needed."""
 
     def segment(self, position: int) -> tuple[int, int]:
         """The bounds of the segment that holds `position`, without its terminator."""

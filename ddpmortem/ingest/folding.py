@@ -52,7 +52,9 @@ class Folder:
             if event.speaker.rank is None and "what():" in event.text and timeout in self._timeouts:
                 return True
             self._timeouts.add(timeout)
-        for first in self._open.get((event.speaker, timeout.key), ()) if "terminated with" in event.text else ():
+        if "terminated with" not in event.text:
+            return False
+        for first in self._open.get((event.speaker, timeout.key), ()):
             if type(first.fact) is Timeout and first.fact.group is None:
                 first.fact = timeout
                 return True

@@ -22,7 +22,7 @@ _PARSED_BYTES = 12_000
 _ANCHORS_PER_LINE = 64
 _FEW_LINES = 64
 """Up to so many anchored lines, a search for repeats costs more than it can save."""
-_FEED, _ESCAPE = 0x0A, 0x1B
+_ESCAPE = 0x1B
 _AnchoredLine = tuple[int, int, int, tuple[int, ...]]
 """A segment's bounds, a place in its first anchor, and its anchors."""
 
@@ -76,7 +76,7 @@ class _Scan:
         return position + middle * run.length
 
     def _read_lines(self, chunk: Chunk, lines: list[_AnchoredLine], position: int, stop: int) -> None:
-        data, lanes, max_line, is_flat = chunk.data, self.blocks.lanes, self.limits.max_line, chunk.is_flat
+        data, lanes, max_line = chunk.data, self.blocks.lanes, self.limits.max_line
         plan_of, note_in = self.vocabulary.plan, self.vocabulary.common_note
         if position or stop < len(data):
             lines = lines[bisect_left(lines, (position,)) : bisect_left(lines, (stop,))]
@@ -89,7 +89,7 @@ class _Scan:
                     self.blocks.close()
             position = end + 1
             raw = data[start:end] if end - start <= _PARSED_BYTES // 2 else b""
-            stands_alone = not lanes and (is_flat or not chunk.follows_return(start))
+            stands_alone = not lanes and not chunk.follows_return(start)
             if first - start >= max_line or (stands_alone and raw == echo):
                 continue
             plan, echo = plan_of(anchors), None
@@ -180,7 +180,6 @@ def _anchored_lines(chunk: Chunk, hits: Iterable[tuple[int, int]]) -> tuple[list
     lines: list[_AnchoredLine] = []
     anchors: tuple[int, ...] = ()
     has_coll_lines, start, end, first = False, 0, -1, 0
-    data, is_flat = chunk.data, chunk.is_flat
     for position, anchor in hits:
         if anchor == COLL_ANCHOR:
             has_coll_lines = True
@@ -189,10 +188,7 @@ def _anchored_lines(chunk: Chunk, hits: Iterable[tuple[int, int]]) -> tuple[list
                 lines.append((start, end, first, anchors))
             # An anchor may end with the line feed, so step back onto the line itself.
             first, anchors = position - 2, (anchor,)
-            if is_flat:
-                start, end = data.rfind(_FEED, 0, first) + 1, data.find(_FEED, first)
-            else:
-                start, end = chunk.segment(first)
+            start, end = chunk.segment(first)
         elif len(anchors) < _ANCHORS_PER_LINE:
             anchors += (anchor,)
     if anchors:
