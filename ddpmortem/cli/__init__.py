@@ -13,6 +13,8 @@ def entry_point() -> NoReturn:
 
         # Looking for plugins opens every installed package, and a plugin would be shown what the logs hold.
         os.environ["PYDANTIC_DISABLE_PLUGINS"] = "__all__"
+        # NumPy would start a thread for each core, which is slow, and on a login node may be refused.
+        os.environ["OPENBLAS_NUM_THREADS"] = "1"
         remove_when_terminated()
     if sys.argv[1:2] not in (["analyze"], ["check"]):
         sys.exit(main())

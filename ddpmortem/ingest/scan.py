@@ -10,7 +10,7 @@ from ddpmortem.facts.sources import Source, Span
 from ddpmortem.facts.traces import TraceDigest
 from ddpmortem.ingest.documents import small_text
 from ddpmortem.ingest.dumps.flight_recorder import scan_dump
-from ddpmortem.ingest.lines.chunks import CHUNK_BYTES, Readable
+from ddpmortem.ingest.lines.chunks import SCAN_BYTES, Readable
 from ddpmortem.ingest.scanner.line_matcher import LineMatcher
 from ddpmortem.ingest.scanner.text import scan_alone, scan_text
 from ddpmortem.inputs.limits import DEFAULT_LIMITS, Limits
@@ -19,11 +19,12 @@ from ddpmortem.inputs.problems import weightiest
 
 Digest = TextDigest | DumpDigest | TraceDigest | MetricsDigest | MemoryDigest
 WHOLE = Span()
+_KEPT_MEMORY = 8 << 20
 _compiled: list[tuple[ScanSpec, LineMatcher]] = []
 
 
 def scan(
-    source: Source, span: Span, spec: ScanSpec, limits: Limits = DEFAULT_LIMITS, chunk_bytes: int = CHUNK_BYTES
+    source: Source, span: Span, spec: ScanSpec, limits: Limits = DEFAULT_LIMITS, chunk_bytes: int = SCAN_BYTES
 ) -> Digest:
     try:
         if source.kind in ("dump", "trace", "memory"):
@@ -75,6 +76,8 @@ def _matcher(spec: ScanSpec) -> LineMatcher:
     """A Hyperscan database does not pickle, so each process compiles its own and keeps it."""
     known, matcher = _compiled[0] if _compiled else (None, None)
     if matcher is None or (known is not spec and known != spec):
+        # Once it has freed so large a block, glibc keeps each chunk's memory for the next, which saves page faults.
+        bytes(_KEPT_MEMORY)
         matcher = LineMatcher(spec)
     _compiled[:] = [(spec, matcher)]
     return matcher

@@ -9,7 +9,7 @@ from itertools import starmap
 
 from ddpmortem.facts.signatures import ScanSpec
 from ddpmortem.facts.sources import Source
-from ddpmortem.ingest.lines.chunks import CHUNK_BYTES
+from ddpmortem.ingest.lines.chunks import SCAN_BYTES
 from ddpmortem.ingest.scan import Digest
 from ddpmortem.inputs.limits import Limits
 from ddpmortem.workers.batches import BATCH_BYTES, Task, batches, collector_paused, cost, joined, scan_batch
@@ -34,7 +34,7 @@ def scan_all(
     on_progress: OnProgress | None = None,
     scheduler: str | None = None,
     batch_bytes: int = BATCH_BYTES,
-    chunk_bytes: int = CHUNK_BYTES,
+    chunk_bytes: int = SCAN_BYTES,
 ) -> list[tuple[Source, Digest]]:
     """Each source with its digest, in the order given."""
     scan = partial(scan_batch, spec=spec, limits=limits, chunk_bytes=chunk_bytes)

@@ -20,7 +20,7 @@ from ddpmortem.ingest.lines import hard_wraps
 from ddpmortem.ingest.lines.prefixes import clean, records, split_logger, tagged
 from ddpmortem.ingest.lines.split_cache import split_usual
 from ddpmortem.ingest.scan import WHOLE, scan
-from ddpmortem.ingest.scanner import text
+from ddpmortem.ingest.scanner import call_counter, text
 from ddpmortem.ingest.scanner.line_matcher import LineMatcher
 from ddpmortem.inputs.contents.classify import Classifier
 from ddpmortem.inputs.contents.quick_check import quick_check
@@ -133,30 +133,60 @@ COLL_LINES = st.builds(
 @given(st.lists(st.lists(COLL_LINES, max_size=12), max_size=4), st.sampled_from([1, 1000]))
 def test_a_tally_holds_the_calls_of_each_whole_line_among_torn_and_fused_ones(chunks, most_unsettled):
     call_logs, expected = {}, {}
-    call_counter = coll_lines.CallCounter(call_logs)
-    with mock.patch.object(coll_lines, "_MOST_UNSETTLED", most_unsettled):
+    counter = call_counter.CallCounter(call_logs)
+    with mock.patch.object(call_counter, "_MOST_UNSETTLED", most_unsettled):
         for lines in chunks:
             chunk = "".join(lines).encode()
-            call_counter.add(chunk, 0)
+            counter.add(chunk, 0)
             for pid, name, arguments, comm in coll_lines._LINE.findall(chunk):
-                expected.setdefault((int(pid), comm.decode()), []).append(coll_lines._code(name, arguments))
-    call_counter.settle()
+                code = coll_lines._code(name, arguments)
+                expected.setdefault((int(pid), comm.decode()), []).append(
+                    b"" if code is None else code.to_bytes(4, "big")
+                )
+    counter.settle()
     assert {key: call_log.tail for key, call_log in call_logs.items()} == {k: b"".join(v) for k, v in expected.items()}
 
 
 def test_a_line_torn_in_its_communicator_does_not_take_the_next_with_it():
     whole, call_logs = coll_line(8, "AllReduce", 1, "0x55aa"), {}
-    call_counter = coll_lines.CallCounter(call_logs)
-    call_counter.add(f"{whole.partition('aa [')[0]}\n{whole}\n".encode(), 0)
-    call_counter.settle()
+    counter = call_counter.CallCounter(call_logs)
+    counter.add(f"{whole.partition('aa [')[0]}\n{whole}\n".encode(), 0)
+    counter.settle()
     assert {key: call_log.count for key, call_log in call_logs.items()} == {(8, "0x55aa"): 1}
+
+
+def test_times_before_coll_lines_do_not_make_them_differ():
+    lines = [f"10:11:{n % 60:02}.{n} {coll_line(8, 'AllReduce', 1, '0x55ce00ae1860')}\n" for n in range(500)]
+    counter = call_counter.CallCounter({})
+    counter.add("".join(lines).replace("stream 0x56", "stream 0x5604d08a6b30").encode(), 0)
+    assert len(counter) == 1
+
+
+def test_the_longest_coll_line_is_counted():
+    head = "n:4194303:4194303 [15] NCCL INFO mscclpp_ncclReduceScatter: opCount ffffffff"
+    middle = "sendbuff 0xffff7f1499dafe00 recvbuff 0xffff7f1499dafe00 acc 0xffff7f1499dafe00"
+    tail = "count 999999999999 datatype 11 op 1073741830 root 131071 comm 0xff55ce00ae1860 [nranks=131072] stream 0x1"
+    call_logs = {}
+    counter = call_counter.CallCounter(call_logs)
+    counter.add(f"{head} {middle} {tail}\n".encode(), 0)
+    counter.settle()
+    assert [(key, log.count, log.size) for key, log in call_logs.items()] == [
+        ((4194303, "0xff55ce00ae1860"), 1, 131072)
+    ]
+
+
+def test_calls_that_differ_in_a_digit_or_two_are_never_taken_for_each_other():
+    calls = [(pid, count) for pid in range(1000, 1100) for count in range(100_000, 100_100)]
+    counter = call_counter.CallCounter({})
+    counter.add("".join(coll_line(pid, "AllReduce", count, "0x55aa") + "\n" * 20 for pid, count in calls).encode(), 0)
+    assert len(counter) == len(calls)
 
 
 def test_a_call_log_opens_at_its_own_first_line():
     lines = [(8, "0x55aa"), (81, "0x55aa"), (8, "0x55aa"), (8, "0x55cc"), (81, "0x55aa")]
     text = [f"[rank{pid}]:{coll_line(pid, 'AllReduce', 1, comm)}\n".encode() for pid, comm in lines]
     call_logs = {}
-    coll_lines.CallCounter(call_logs).add(b"".join(text), 500)
+    call_counter.CallCounter(call_logs).add(b"".join(text), 500)
     opened = {key: (call_log.offset, call_log.writer.rank, call_log.size) for key, call_log in call_logs.items()}
     assert opened == {lines[n]: (500 + len(b"".join(text[:n])), lines[n][0], 4) for n in (0, 1, 3)}
 

@@ -2,12 +2,11 @@
 
 from bisect import bisect_left
 from collections.abc import Iterable
-from typing import IO
+from typing import IO, TYPE_CHECKING
 
 from ddpmortem.facts.digests import TextDigest
 from ddpmortem.facts.events import NOBODY, Announced, BadLoss, Event, Fact, Line, LineSource, Note, Setting
 from ddpmortem.facts.sources import Span
-from ddpmortem.ingest.formats.collectives.coll_lines import CallCounter
 from ddpmortem.ingest.formats.displayed.quoting import Quoting, quoting_at
 from ddpmortem.ingest.formats.frames import unflattened
 from ddpmortem.ingest.lines.chunks import CHUNK_BYTES, Chunk, Readable, chunks, line_feeds_in
@@ -20,6 +19,9 @@ from ddpmortem.ingest.scanner.line_matcher import COLL_ANCHOR, FENCE_ANCHOR, KEP
 from ddpmortem.ingest.scanner.splicing import Record, remainder_in, unquoted
 from ddpmortem.ingest.scanner.surroundings import WINDOW, Surroundings
 from ddpmortem.inputs.limits import Limits
+
+if TYPE_CHECKING:
+    from ddpmortem.ingest.scanner.call_counter import CallCounter
 
 _PARSED_BYTES = 12_000
 _ANCHORS_PER_LINE = 64
@@ -51,7 +53,9 @@ class _Scan:
         self.surroundings.enter(chunk, FENCE_ANCHOR in held)
         if COLL_ANCHOR in held:
             if self.call_counter is None:
-                self.call_counter = CallCounter(self.digest.call_logs)
+                from ddpmortem.ingest.scanner import call_counter  # Only these lines are worth importing NumPy.
+
+                self.call_counter = call_counter.CallCounter(self.digest.call_logs)
             self.call_counter.add(data, chunk.offset)
         if len(data) > self.limits.max_line:
             self._check_lengths(chunk)
