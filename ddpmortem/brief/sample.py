@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ddpmortem.brief.pieces import in_turns
 from ddpmortem.correlate.logs import LogSection
 from ddpmortem.diagnose.state.job_state import JobState
-from ddpmortem.ingest.lines.split_cache import WITHOUT_DIGITS
+from ddpmortem.ingest.lines.split_cache import without_digits
 
 _MOST_FILES = 32
 _MOST_BYTES = 16 << 20
@@ -37,9 +37,9 @@ class Sample:
 
     def _chosen(self, ranks: Sequence[int]) -> list[LogSection]:
         state, history = self._state, self._state.attempt.history
-        alike: dict[str, list[LogSection]] = defaultdict(list)
+        alike: dict[bytes, list[LogSection]] = defaultdict(list)
         for section in sorted(self.texts, key=lambda section: section.size):
-            alike[section.log.source.name.translate(WITHOUT_DIGITS)].append(section)
+            alike[without_digits(section.log.source.name)].append(section)
         # Among the files of like ranks, one that is longer or shorter has something to tell.
         extremes = in_turns([files[-1], files[0]] for files in sorted(alike.values(), key=len))
         of_errors = (error.seen.section for error in state.ranked_errors[:4])

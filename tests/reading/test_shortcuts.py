@@ -12,10 +12,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ddpmortem.catalog.loader import load_catalog
-from ddpmortem.facts.events import Exit, Mark
+from ddpmortem.facts.events import Exit, Mark, Progress
 from ddpmortem.facts.signatures import ScanSpec, SignatureSpec
 from ddpmortem.facts.sources import Source
 from ddpmortem.ingest.formats.collectives import c10d, coll_lines
+from ddpmortem.ingest.formats.training.progress import parse_progress
 from ddpmortem.ingest.lines import hard_wraps
 from ddpmortem.ingest.lines.prefixes import clean, records, split_logger, tagged
 from ddpmortem.ingest.lines.split_cache import split_usual
@@ -83,6 +84,12 @@ def test_a_pattern_that_reads_digits_tells_lines_of_one_shape_apart(anchors):
     matcher = LineMatcher(ScanSpec((SignatureSpec(**known | anchors),)))
     plan = matcher.plan_for("fault 17")
     assert [matcher.matched(plan, line) is not None for line in ("fault 17", "fault 18")] == [True, False]
+
+
+@pytest.mark.parametrize("label", ["", "größe \udce9 "])
+def test_progress_lines_of_one_shape_keep_their_own_figures(label):
+    lines = [f"{label}epoch {n} step 1,20{n}/900{n} loss 0.{n}e-{n}" for n in (1, 2)]
+    assert list(map(parse_progress, lines)) == [Progress(1201, 0.01, 1, 9001), Progress(1202, 0.002, 2, 9002)]
 
 
 def test_ranks_that_time_out_alike_keep_their_own_numbers():

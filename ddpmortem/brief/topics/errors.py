@@ -17,7 +17,7 @@ from ddpmortem.facts.events import Line
 from ddpmortem.facts.phrases import counted, ranks_phrase
 from ddpmortem.facts.sources import Span
 from ddpmortem.ingest.formats.remarks import message_of
-from ddpmortem.ingest.lines.split_cache import WITHOUT_DIGITS
+from ddpmortem.ingest.lines.split_cache import without_digits
 
 _MOST = 30
 _IN_FULL = 4
@@ -84,9 +84,9 @@ def _grouped(state: JobState) -> list[list[ErrorEvent]]:
     fatal = set(state.fatal)
     minor = (error for error in state.minor if error.raised or (error.survived and error.role == "cause"))
     groups: dict[tuple[object, ...], list[ErrorEvent]] = defaultdict(list)
-    keys: dict[str, object] = {}
+    keys: dict[bytes, object] = {}
     for error in dict.fromkeys([*state.ranked_errors, *state.fatal, *minor]):
-        shape = error.seen.event.text[:400].translate(WITHOUT_DIGITS)
+        shape = without_digits(error.seen.event.text[:400])
         if shape not in keys:
             keys[shape] = key_of(error.seen.event.text)
         links = error.raised.links if error.raised else ()

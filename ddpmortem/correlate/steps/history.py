@@ -16,7 +16,7 @@ from ddpmortem.facts.lazy_regex import lazy_regex
 from ddpmortem.facts.sources import Span
 from ddpmortem.ingest.formats.remarks import BATCH_WORDS, remark_in
 from ddpmortem.ingest.formats.training.progress import EPOCH_WORDS, WORDS
-from ddpmortem.ingest.lines.split_cache import WITHOUT_DIGITS
+from ddpmortem.ingest.lines.split_cache import without_digits
 from ddpmortem.ingest.progress_filter import ProgressFilter
 from ddpmortem.ingest.read import Reader
 
@@ -52,7 +52,7 @@ class History:
         self._tails: dict[LogSection, Tail] = {}
         self._ends: dict[LogSection, list[Step]] = {}
         self._batches: dict[LogSection, dict[int | None, int]] = {}
-        self._stepless: set[tuple[str, int]] = set()
+        self._stepless: set[tuple[bytes, int]] = set()
         self._own: dict[int | None, list[LogSection]] = {}
 
     def files_of(self, rank: int | None) -> list[LogSection]:
@@ -224,6 +224,6 @@ def _is_not_librarys(raw: bytes) -> bool:
     return b" NCCL INFO " not in raw and not _NATIVE_LINE.search(raw)
 
 
-def _likeness(section: LogSection) -> tuple[str, int]:
+def _likeness(section: LogSection) -> tuple[bytes, int]:
     """Ranks print the same lines but for their numbers, so among thousands of files one speaks for those like it."""
-    return section.log.source.name.translate(WITHOUT_DIGITS), section.size
+    return without_digits(section.log.source.name), section.size

@@ -15,7 +15,6 @@ SplitLine = tuple[LineSource, str, int, int]
 """The writer with any tag, the line, and where its prefixes and its logger's own words end."""
 
 ZEROED_DIGITS = bytes.maketrans(b"123456789", b"000000000")
-WITHOUT_DIGITS = str.maketrans("", "", "0123456789")
 _LONGEST = 1000
 _ADDRESS = lazy_regex(rb" 0x[0-9a-f]+(?= )")
 _LABEL = lazy_regex(
@@ -26,6 +25,10 @@ _LABEL = lazy_regex(
 
 def shape_of(text: str) -> bytes:
     return text.encode(errors="replace").translate(ZEROED_DIGITS)
+
+
+def without_digits(text: str) -> bytes:
+    return text.encode(errors="replace").translate(None, b"0123456789")
 
 
 def split_usual(raw: bytes) -> SplitLine | None:

@@ -9,7 +9,7 @@ from ddpmortem.correlate.logs import LogSection
 from ddpmortem.facts.claims import Frame
 from ddpmortem.facts.events import Raised, Stack
 from ddpmortem.facts.recorded import Idle, Watched
-from ddpmortem.ingest.lines.split_cache import WITHOUT_DIGITS
+from ddpmortem.ingest.lines.split_cache import without_digits
 
 _FILES = 4
 _HEAD_BYTES = 384 << 10
@@ -21,9 +21,9 @@ T = TypeVar("T")
 def sampled_logs(attempt: Attempt) -> list[LogSection]:
     """Rank 0 prints the settings. Of the other files, those named alike say the same."""
     history = attempt.history
-    unlike: dict[str, LogSection] = {}
+    unlike: dict[bytes, LogSection] = {}
     for section in history.files_of(0)[:_FILES] + history.main_files():
-        unlike.setdefault(section.log.source.name.translate(WITHOUT_DIGITS), section)
+        unlike.setdefault(without_digits(section.log.source.name), section)
     # With a file for each node, the first node's holds rank 0 but need not be the largest.
     first = history.files_of(None)[:1]
     return list(dict.fromkeys([*list(unlike.values())[:_FILES], *first]))

@@ -37,7 +37,7 @@ class Bar(NamedTuple):
 
 @lru_cache(maxsize=RECENT_LINES)
 def bar_in(text: str) -> Bar | None:
-    found = _COUNT.search(text) if " [" in text else None
+    found = _COUNT.search(text) if "<" in text or "it [" in text else None
     if found is None:
         return None
     work = _work(text[: found.start()], text[found.end() :])

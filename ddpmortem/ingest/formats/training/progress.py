@@ -5,15 +5,17 @@ import re
 from functools import cache, lru_cache
 
 import regex
+from msgspec import Struct
 from msgspec.structs import replace
 
 from ddpmortem.facts.events import BadLoss, Fact, Progress, Saved
 from ddpmortem.facts.lazy_regex import lazy_regex
 from ddpmortem.ingest.formats.displayed.printed_data import is_lone_field, is_settings, without_samples
-from ddpmortem.ingest.formats.line_parser import LineParser, number, reads
+from ddpmortem.ingest.formats.line_parser import LineParser, reads
 from ddpmortem.ingest.formats.training.bars import RECENT_LINES, bar_in
 from ddpmortem.ingest.formats.training.shared_lines import prints_in
 from ddpmortem.ingest.lines.prefixes import find_tag
+from ddpmortem.ingest.lines.split_cache import shape_of
 
 WORDS = ("step", "Step", "STEP", "iter", "Iter", "it/s", "s/it", "poch", "POCH", "loss", "Loss", "atch ", "update")
 """A progress line holds one of these, unless `--step-pattern` describes it."""
@@ -72,6 +74,17 @@ _RESUMED = lazy_regex(r"(?i)\bresum(?:ed|ing)\b|loaded checkpoint|continuing tra
 _REACH = 1500
 
 
+class _Figures(Struct, frozen=True):
+    """Where they stand in a line."""
+
+    is_progress: bool
+    """Not counting a bar."""
+    loss: slice | None
+    epoch: slice | None
+    step: slice | None = None
+    total: slice | None = None
+
+
 @cache
 def step_expression(pattern: str) -> regex.Pattern[str]:
     return regex.compile(pattern)
@@ -80,25 +93,40 @@ def step_expression(pattern: str) -> regex.Pattern[str]:
 @lru_cache(maxsize=RECENT_LINES)
 def parse_progress(text: str, step_pattern: str | None = None) -> Progress | None:
     """What a line says about training, or None if it is no progress line."""
-    text = text[:_REACH]
+    text = text[:_REACH] if step_pattern is not None else without_samples(text[:_REACH])
+    figures = _figures_in(shape_of(text))
+    loss = None if figures.loss is None else float(text[figures.loss])
+    epoch = None if figures.epoch is None else int(text[figures.epoch])
     if step_pattern is not None:
-        return _custom(text, step_pattern, _loss(text), _epoch(text))
-    text = without_samples(text)
-    loss = _loss(text)
+        return _custom(text, step_pattern, loss, epoch)
     if bar := bar_in(text):
         is_training = bar.work != "evaluation" and (bar.work != "other" or loss is not None)
-        return Progress(bar.done, loss, _epoch(text), bar.total) if is_training else None
-    if is_settings(text) or (loss is None and (_NOT_PROGRESS.search(text) or is_lone_field(text))):
-        return None
-    epoch = _epoch(text)
+        return Progress(bar.done, loss, epoch, bar.total) if is_training else None
+    if figures.step is None:
+        return Progress(None, loss, epoch) if figures.is_progress else None
+    total = None if figures.total is None else int(text[figures.total])
+    return Progress(int(text[figures.step].replace(",", "")), loss, epoch, total)
+
+
+@lru_cache(maxsize=RECENT_LINES)
+def _figures_in(shape: bytes) -> _Figures:
+    """Progress lines differ in their digits, which no expression here tells apart, so each shape is searched once."""
+    text = shape.decode()
+    loss, epoch = _place(training_loss(text), 2), _place(_epoch(text), 1)
+    if bar_in(text) or is_settings(text) or (not loss and (_NOT_PROGRESS.search(text) or is_lone_field(text))):
+        return _Figures(False, loss, epoch)
     step = _GLOBAL_STEP.search(text) or _STEP.search(text) or _BRACKETS.search(text)
-    if step is None and (loss is not None or epoch is not None):
+    if step is None and (loss or epoch):
         step = _BATCH.search(text)
     if step is None:
-        return Progress(None, loss, epoch) if loss is not None or (epoch is not None and len(text) < 200) else None
+        return _Figures(bool(loss or (epoch and len(text) < 200)), loss, epoch)
     if _EVALUATION.search(text, max(0, step.start() - 16), step.start()):
-        return Progress(None, loss, epoch)
-    return Progress(int(step[1].replace(",", "")), loss, epoch, number(step[2]))
+        return _Figures(True, loss, epoch)
+    return _Figures(True, loss, epoch, _place(step, 1), _place(step, 2))
+
+
+def _place(found: re.Match[str] | None, group: int) -> slice | None:
+    return slice(*found.span(group)) if found and found[group] else None
 
 
 def training_loss(text: str) -> re.Match[str] | None:
@@ -107,15 +135,9 @@ def training_loss(text: str) -> re.Match[str] | None:
     return next((found for found in losses if not _NOT_TRAINING.search(found[1])), None)
 
 
-def _loss(text: str) -> float | None:
-    found = training_loss(text)
-    return float(found[2]) if found else None
-
-
-def _epoch(text: str) -> int | None:
+def _epoch(text: str) -> re.Match[str] | None:
     lowered = text.lower()
-    found = _EPOCH.search(text) if "epoch" in lowered or "train:" in lowered else None
-    return int(found[1]) if found else None
+    return _EPOCH.search(text) if "epoch" in lowered or "train:" in lowered else None
 
 
 def _custom(text: str, pattern: str, loss: float | None, epoch: int | None) -> Progress | None:
