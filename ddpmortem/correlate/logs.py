@@ -1,6 +1,5 @@
 """A scanned text file, what its path says about who wrote it, and the part of it that one attempt wrote."""
 
-from dataclasses import dataclass, field
 from itertools import accumulate
 from operator import attrgetter
 from typing import Generic, TypeVar
@@ -26,7 +25,7 @@ _CLAIMED_RANK = lazy_regex(r'(?:\bRank |"rank": ?)(\d{1,9})(?=[\],]| -- | has | 
 _OFFSET = attrgetter("offset")
 
 
-class PathInfo(Struct, frozen=True):
+class PathInfo(Struct, frozen=True, gc=False):
     """What a path tells."""
 
     origin: str
@@ -62,17 +61,12 @@ def _without_stream(name: str) -> str:
     return name[:-1] if name.endswith((".", "_", "-")) else name
 
 
-@dataclass(eq=False, slots=True)
-class Log:
+class Log(Struct, eq=False, gc=False):
     source: Source
     digest: TextDigest
-    path_info: PathInfo = field(init=False)
+    path_info: PathInfo
     is_tool_file: bool = False
     """It holds a report on the node or the job, and none of the job's own output."""
-
-    def __post_init__(self) -> None:
-        self.path_info = path_info_of(self.source.stream)
-        self.digest.events.sort(key=_OFFSET)
 
     def counted_lines(self) -> list[tuple[int, int]]:
         """Offsets, each with the number of line feeds before it, as far as the scan counted them."""
@@ -99,8 +93,7 @@ def _part_on_line(text: str, line: str) -> str:
     return text if text in line else line[max(start, 0) :].rstrip() + "…"
 
 
-@dataclass(eq=False, slots=True)
-class LogSection:
+class LogSection(Struct, eq=False, gc=False):
     log: Log
     start: int
     stop: int
@@ -113,6 +106,10 @@ class LogSection:
     @property
     def span(self) -> Span:
         return Span(self.start, self.stop)
+
+
+def whole_of(log: Log) -> LogSection:
+    return LogSection(log, 0, log.digest.size, log.digest.events)
 
 
 def with_notes(sections: list[LogSection]) -> list[LogSection]:

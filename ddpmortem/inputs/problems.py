@@ -23,7 +23,7 @@ def is_our_cut(problem: str | None) -> bool:
 
 def weightiest(*problems: str | None) -> str | None:
     """The first problem, unless a later one is a limit of ours: hitting that makes an intact file look damaged."""
-    return max(filter(None, problems), key=is_our_cut, default=None)
+    return max(filter(None, problems), key=is_our_cut) if any(problems) else None
 
 
 def no_room(error: OSError) -> str:

@@ -5,6 +5,7 @@ import os
 import stat
 from collections import Counter, deque
 from dataclasses import dataclass, field
+from operator import attrgetter
 from pathlib import Path
 
 from ddpmortem.facts.sources import Source
@@ -48,7 +49,7 @@ class Walker:
         if (first := self._seen_as(seen.device, seen.inode, name)) is not None:
             # The same path typed twice is no second file.
             return [] if first == name else [skipped(name, path, f"skipped: the same file as {first}")]
-        file = Source(name=name, path=path, kind="text", size=seen.size, modified=seen.modified)
+        file = Source(name=name, path=path, kind="text", size=seen.size, modified=seen.modified, stream=name)
         if seen.start is None and not names.doubt(name.rpartition("/")[2]):
             return [file]
         return self._classifier.classify(file, start=seen.start, explicit=explicit)
@@ -80,7 +81,7 @@ class Walker:
             if (first := self._seen_as(status.st_dev, status.st_ino, name)) is not None:
                 return [] if first == name else [skipped(name, path, f"skipped: the same folder as {first}")]
             with os.scandir(path) as listing:
-                entries = sorted(listing, key=lambda entry: entry.name)
+                entries = sorted(listing, key=attrgetter("name"))
         except OSError as error:
             return [skipped(name, path, f"unreadable: {reason(error)}")]
         if not is_root and any(entry.name in ("pyvenv.cfg", "conda-meta") for entry in entries):

@@ -2,7 +2,8 @@
 
 from enum import Enum, auto
 from itertools import takewhile
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from ddpmortem.facts.events import Event, Exit, Link, Mark, Matched, Raised, Timeout
 from ddpmortem.facts.launchers import LAUNCHERS
@@ -28,7 +29,7 @@ class Over(Enum):
     JOB = auto()
 
 
-class End(NamedTuple):
+class End(Struct, frozen=True, gc=False):
     event: Event
     over: Over
     who: frozenset[int] = frozenset()

@@ -11,7 +11,7 @@ from ddpmortem.correlate.attempts.endings import Over, before_last_failure, befo
 from ddpmortem.correlate.attempts.probe import SHUTDOWN_SECONDS, Probe
 from ddpmortem.correlate.attempts.restarts import Restarts
 from ddpmortem.correlate.attempts.unfolding import parts_of
-from ddpmortem.correlate.logs import Log, LogSection
+from ddpmortem.correlate.logs import Log, LogSection, whole_of
 from ddpmortem.correlate.timestamp_reader import TimestampReader
 from ddpmortem.facts.events import Mark
 from ddpmortem.facts.signatures import ScanSpec
@@ -29,7 +29,7 @@ def split_attempts(
     probe = Probe(spec, reader, timestamps)
     restarts = Restarts(probe)
     parts = {
-        log: parts_of(_whole(log), restarts.boundaries(log), probe) for log in logs if log.path_info.attempt is None
+        log: parts_of(whole_of(log), restarts.boundaries(log), probe) for log in logs if log.path_info.attempt is None
     }
     _split_appended(parts, probe)
     last_folder: dict[str, int] = defaultdict(int)
@@ -38,7 +38,7 @@ def split_attempts(
             last_folder[log.path_info.origin] = max(last_folder[log.path_info.origin], log.path_info.attempt)
     count = max([1, *map(len, parts.values()), *(last + 1 for last in last_folder.values())])
     if count == 1:
-        return [[parts[log][0] if log in parts else _whole(log) for log in logs]]
+        return [[parts[log][0] if log in parts else whole_of(log) for log in logs]]
     reference = next((own for own in parts.values() if len(own) == count), [])
     moments = [_moment_between(*pair, probe) for pair in pairwise(reference)]
     last_ends = _kinds_of_end(reference[-1], probe) if reference else set()
@@ -46,7 +46,7 @@ def split_attempts(
     for log in logs:
         if log.path_info.attempt is not None:
             # Each node counts its own failures, so only their last attempts are sure to be the same one.
-            own, later = [_whole(log)], last_folder[log.path_info.origin] - log.path_info.attempt
+            own, later = [whole_of(log)], last_folder[log.path_info.origin] - log.path_info.attempt
         else:
             own, later = parts[log], 0
             if len(own) == 1:
@@ -58,10 +58,6 @@ def split_attempts(
             if part.start < part.stop or len(own) == 1:
                 attempts[max(index, 0)].append(part)
     return attempts
-
-
-def _whole(log: Log) -> LogSection:
-    return LogSection(log, 0, log.digest.size, log.digest.events)
 
 
 def _split_appended(parts: dict[Log, list[LogSection]], probe: Probe) -> None:

@@ -21,7 +21,6 @@ class Identities:
         """`known_world` and `known_ranks` are what dumps and traces say."""
         self._max_ranks = max_ranks
         self.labels = labels = RankLabels(sections, max_ranks)
-        self._cache: dict[Log, dict[LineSource, int | None]] = defaultdict(dict)
         self.assumed_single_node = False
         self.absurd = {log for log, writer in labels.everyone if (writer.rank or 0) >= max_ranks}
         self._file_ranks = self._learn_file_ranks()
@@ -54,28 +53,20 @@ class Identities:
         if log.path_info.local is not None and log.path_info.local <= rank < self._max_ranks:
             self._bases.setdefault(("files", log.path_info.origin), rank - log.path_info.local)
             self.world = max(self.world, rank + 1)
-            self._cache.clear()
-
-    def rank_of(self, log: Log, writer: LineSource) -> int | None:
-        known = self._cache[log]
-        if writer not in known:
-            known[writer] = self._resolve(log, writer)
-        return known[writer]
 
     @cached_property
     def rank_events(self) -> dict[type, list[RankEvent[Any]]]:
         """Every event by the kind of its fact, with its rank. Ask only when all has been learnt."""
-        for log, writers in self.labels.writers.items():
-            ranks = self._cache[log]
-            for writer in writers:
-                ranks[writer] = self._resolve(log, writer)
-            for seen in self.labels.rank_events_in[log]:
-                seen.rank = ranks[seen.event.writer]
+        section = writer = rank = None
+        for seen in self.labels.in_order:
+            if seen.event.writer is not writer or seen.section is not section:
+                section, writer = seen.section, seen.event.writer
+                rank = self.rank_of(section.log, writer)
+            seen.rank = rank
         return self.labels.rank_events
 
-    def _resolve(self, log: Log, writer: LineSource) -> int | None:
-        labels = self.labels
-        rank = labels.stated_rank(log, writer)
+    def rank_of(self, log: Log, writer: LineSource) -> int | None:
+        rank = self.labels.stated_rank(log, writer)
         if rank is None and writer.pid is not None:
             rank = self.rank_of_process(writer.host or writer.node, writer.pid)
         if rank is None:
@@ -189,7 +180,7 @@ class Identities:
         """By rank. A prefix's name for a pod, a container or a machine serves only where the job names no host."""
         known = self._spread(self._stated_hosts())
         ranks_of: dict[str, set[int]] = defaultdict(set)
-        for log, s in self.labels.everyone:
+        for log, s in self.labels.everyone if self._label_names else ():
             if s.node and (rank := self.rank_of(log, s)) is not None:
                 ranks_of[short_host(s.node)].add(rank)
         for (name, _), rank in self._processes.items():
@@ -211,7 +202,8 @@ class Identities:
     def _stated_hosts(self) -> dict[int, str]:
         unsure = {"", "localhost", *self._label_names}
         found = {rank: host for (host, _), rank in self._processes.items() if host not in unsure}
-        for log, s in self.labels.everyone:
+        is_complete = self.world_is_exact and found.keys() >= set(range(self.world))
+        for log, s in () if is_complete else self.labels.everyone:
             if s.host and (rank := self.rank_of(log, s)) is not None and rank not in found:
                 found[rank] = short_host(s.host)
         for log, event, fact in self._introductions():

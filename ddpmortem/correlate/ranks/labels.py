@@ -44,13 +44,14 @@ class RankLabels:
         self.max_ranks = max_ranks
         self.rank_events: dict[type, list[RankEvent[Any]]] = defaultdict(list)
         """By the kind of their fact. Their ranks are for `Identities` to fill in."""
-        self.writers: dict[Log, set[LineSource]] = {}
-        self.rank_events_in: dict[Log, list[RankEvent[Any]]] = {}
+        self.writers: dict[Log, tuple[LineSource, ...]] = {}
+        self.in_order: list[RankEvent[Any]] = []
         for section in sections:
-            self.writers[section.log] = set(map(_WRITER_OF, section.events))
-            own = self.rank_events_in[section.log] = [RankEvent(section, e, e.fact, None) for e in section.events]
-            for seen in own:
-                self.rank_events[type(seen.fact)].append(seen)
+            self.writers[section.log] = tuple(dict.fromkeys(map(_WRITER_OF, section.events)))
+            for event in section.events:
+                seen = RankEvent(section, event, event.fact, None)
+                self.in_order.append(seen)
+                self.rank_events[type(event.fact)].append(seen)
         self.everyone = [(log, writer) for log, found in self.writers.items() for writer in found or (NOBODY,)]
         self.launcher_logs = {log for log, _, _ in self.said(Stopping)}
         self.launcher_logs |= {log for log, _, exit in self.said(Exit) if exit.by.starts_ranks}
@@ -134,7 +135,7 @@ class RankLabels:
         return all(len(found) < 3 and len({seq for seq, _ in found}) == len(found) for found in runs.values())
 
 
-def _doubled(writers: set[LineSource], events: list[Event]) -> set[LineSource]:
+def _doubled(writers: Sequence[LineSource], events: list[Event]) -> set[LineSource]:
     """Those whose lines bear two different `[rankN]:` prefixes."""
     paired = {s for s in writers if s.rank is not None and s.local is not None and s.local != s.rank}
     return {e.writer for e in events if e.head.count("[rank") > 1 and e.writer in paired} if paired else set()
@@ -146,7 +147,7 @@ def _is_mostly_doubled(events: list[Event]) -> bool:
     return sum(writer.local is not None for writer in own) * 3 >= len(own)
 
 
-def _has_rank_role(writers: set[LineSource], events: list[Event], highest_in_summary: int) -> bool:
+def _has_rank_role(writers: Sequence[LineSource], events: list[Event], highest_in_summary: int) -> bool:
     """Whether torchrun's `--role rank` put a local `[rankN]:` on every line, which looks like torch's own."""
     ranked = [writer for writer in writers if writer.rank is not None]
     highest = max((writer.rank or 0 for writer in ranked), default=-1)

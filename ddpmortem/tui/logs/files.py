@@ -8,7 +8,7 @@ from itertools import islice
 
 from ddpmortem.correlate.attempt import Attempt
 from ddpmortem.correlate.clocks import Clocks
-from ddpmortem.correlate.logs import Log, LogSection
+from ddpmortem.correlate.logs import Log, LogSection, whole_of
 from ddpmortem.facts.events import Line, Raised
 from ddpmortem.facts.sources import Span
 from ddpmortem.ingest.lines.chunks import CHUNK_BYTES, line_feeds_in
@@ -68,7 +68,7 @@ class LogFiles:
         log = next((log for log in logs if log.source.name == name), None) or next(as_reported, None)
         if log is None:
             return None
-        whole = LogSection(log, 0, log.digest.size, log.digest.events)
+        whole = whole_of(log)
         return Part(self._attempt, whole, self._time if corrected else lambda log, line: None, 1 << 14)
 
     def shared_templates(self, ranks: Sequence[int]) -> frozenset[str]:

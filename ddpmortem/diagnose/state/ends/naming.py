@@ -113,9 +113,10 @@ def _from_c10d(attempt: Attempt, catalog: Catalog) -> Iterator[ErrorEvent]:
     for timeout in attempt.all(Timeout):
         values = _timeout_values(timeout.fact.op, timeout.fact.seq, timeout.fact.timeout_ms)
         yield ErrorEvent(timeout, _TIMEOUT, traits, "symptom", TIMED_OUT, values, timeout.rank)
+    no_values: dict[str, str] = {}
     for status in attempt.all(Counters):
         priority = PLAIN if status.fact.failed_seq is None else _FAILED_WORK
-        yield ErrorEvent(status, _TIMEOUT, traits, "symptom", priority, {}, status.rank)
+        yield ErrorEvent(status, _TIMEOUT, traits, "symptom", priority, no_values, status.rank)
     for laggards in attempt.all(Laggards):
         yield _named(laggards, _TIMEOUT, "symptom", _REPORTED, catalog)
     for mismatch in attempt.all(Mismatch):
