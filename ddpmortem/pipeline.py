@@ -15,7 +15,7 @@ from ddpmortem.errors import InputError, UsageError
 from ddpmortem.facts.signatures import ScanSpec
 from ddpmortem.facts.sources import Source
 from ddpmortem.ingest.read import Reader
-from ddpmortem.ingest.scan import Digest
+from ddpmortem.ingest.scan import Digest, scan_small
 from ddpmortem.inputs.discover import discover
 from ddpmortem.inputs.jobs.split import Job, split_jobs
 from ddpmortem.inputs.limits import DEFAULT_LIMITS, Limits
@@ -23,8 +23,8 @@ from ddpmortem.inputs.private_folder import private_folder
 from ddpmortem.inputs.problems import is_our_cut, weightiest
 from ddpmortem.report.masking import mask
 from ddpmortem.workers.batches import collector_paused
+from ddpmortem.workers.first_look import FirstLook
 from ddpmortem.workers.local import OnProgress, scan_all
-from ddpmortem.workers.spread import spread_over_files
 
 if TYPE_CHECKING:
     from ddpmortem.analysis import Analysis
@@ -59,11 +59,15 @@ def run(paths: Sequence[str], options: Options, on_progress: OnProgress | None =
         checked = check_source(options.source)
     with collector_paused(), ExitStack() as resources:
         spool = Path(resources.enter_context(private_folder(options.temporary_folder)))
-        found = discover(paths, spool, limits, partial(spread_over_files, workers=options.workers))
+        scan_early = None if options.scheduler else partial(scan_small, spec=spec, limits=limits)
+        first_look = FirstLook(scan_early, options.workers, while_scanning)
+        found = discover(paths, spool, limits, first_look.checks)
         jobs = split_jobs(found)
         job = _chosen_job(jobs, options.job)
         readable = [item for item in job.sources if item.kind != "other"]
-        digests = scan_all(readable, spec, limits, options.workers, while_scanning, scheduler=options.scheduler)
+        digests = scan_all(
+            readable, spec, limits, options.workers, while_scanning, options.scheduler, scanned=first_look.digests
+        )
         _require_input(paths, found, digests)
         from ddpmortem.analysis import ScannedJob, analysis_of
 

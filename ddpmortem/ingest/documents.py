@@ -34,9 +34,7 @@ def small_text(source: Source, limits: Limits) -> Text | None:
     if source.kind == "text":
         if len(data) > PASTE_BYTES:
             return None
-        joined = rejoined(data)
-        text = Text(joined or data)
-        text.rewrapped = joined is not None
+        text = unwrapped(data)
     elif source.kind == "export":
         problems = Problems()
         text = Text("\n".join(export_lines(data.decode("utf-8-sig", "replace"), problems)).encode(errors="replace"))
@@ -49,6 +47,14 @@ def small_text(source: Source, limits: Limits) -> Text | None:
         except (ValueError, RecursionError, TypeError, AttributeError, KeyError, OverflowError, OSError):
             text, problem = Text(), problem or "skipped: its JSON is cut short or has another shape"
     text.problem = problem
+    return text
+
+
+def unwrapped(data: bytes) -> Text:
+    """Of a paste-sized log."""
+    joined = rejoined(data)
+    text = Text(joined or data)
+    text.rewrapped = joined is not None
     return text
 
 

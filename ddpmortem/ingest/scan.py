@@ -8,7 +8,7 @@ from ddpmortem.facts.memory import MemoryDigest
 from ddpmortem.facts.signatures import ScanSpec
 from ddpmortem.facts.sources import Source, Span
 from ddpmortem.facts.traces import TraceDigest
-from ddpmortem.ingest.documents import small_text
+from ddpmortem.ingest.documents import small_text, unwrapped
 from ddpmortem.ingest.dumps.flight_recorder import scan_dump
 from ddpmortem.ingest.lines.chunks import SCAN_BYTES, Readable
 from ddpmortem.ingest.scanner.line_matcher import LineMatcher
@@ -40,6 +40,14 @@ def scan(
         return _scan_text(source, span, _matcher(spec), limits, chunk_bytes)
     except OSError as error:
         return TextDigest(problem=f"skipped: {error.strerror or error}")
+
+
+def scan_small(data: bytes, spec: ScanSpec, limits: Limits) -> TextDigest:
+    """What `scan` gives for a plain, paste-sized log that holds these bytes."""
+    text = unwrapped(data)
+    digest = scan_text(text, WHOLE, _matcher(spec), limits, SCAN_BYTES)
+    digest.rewrapped = text.rewrapped
+    return digest
 
 
 def scan_again(stream: Readable, span: Span, spec: ScanSpec) -> TextDigest:

@@ -15,7 +15,7 @@ from ddpmortem.facts.sources import Kind, Source
 from ddpmortem.inputs import names, remote
 from ddpmortem.inputs.contents.classify import Classifier
 from ddpmortem.inputs.contents.metric_files import without_copies
-from ddpmortem.inputs.contents.quick_check import Spread
+from ddpmortem.inputs.contents.quick_check import QuickChecks, quick_checks
 from ddpmortem.inputs.contents.sniff import BINARY, JSON_DOCUMENT, NUL_ONLY, PICKLE
 from ddpmortem.inputs.jobs import github
 from ddpmortem.inputs.jobs.rotation import join_rotated
@@ -30,12 +30,12 @@ _REMOTE_THREADS = 16
 _STUB_SIZE = 16
 
 
-def discover(paths: Sequence[str], spool: Path, limits: Limits, spread: Spread = map) -> list[Source]:
+def discover(paths: Sequence[str], spool: Path, limits: Limits, checks: QuickChecks = quick_checks) -> list[Source]:
     """Every file under `paths`: in their order, then in natural order, with rotated files oldest first.
 
     `spool` is a private folder for copies of what cannot be read in place. The caller removes it.
     """
-    finder = _Finder(spool, limits, spread, several=len(paths) > 1)
+    finder = _Finder(spool, limits, checks, several=len(paths) > 1)
     sources: list[Source] = []
     for typed in dict.fromkeys(paths):
         sources += sorted(finder.find(typed), key=lambda source: (names.natural_key(source.name), source.name))
@@ -44,9 +44,9 @@ def discover(paths: Sequence[str], spool: Path, limits: Limits, spread: Spread =
 
 
 class _Finder:
-    def __init__(self, spool: Path, limits: Limits, spread: Spread, *, several: bool) -> None:
+    def __init__(self, spool: Path, limits: Limits, checks: QuickChecks, *, several: bool) -> None:
         self.classifier = Classifier(spool, limits)
-        self._walker = Walker(self.classifier, spread)
+        self._walker = Walker(self.classifier, checks)
         self._spool, self._limits, self._several = spool, limits, several
 
     def find(self, typed: str) -> list[Source]:

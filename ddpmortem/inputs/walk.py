@@ -11,7 +11,7 @@ from pathlib import Path
 from ddpmortem.facts.sources import Source
 from ddpmortem.inputs import names
 from ddpmortem.inputs.contents.classify import Classifier
-from ddpmortem.inputs.contents.quick_check import QuickCheck, Spread, quick_check
+from ddpmortem.inputs.contents.quick_check import QuickCheck, QuickChecks, quick_check
 from ddpmortem.inputs.problems import reason, skipped
 
 # A folder with this many files and none worth opening is listed as one entry.
@@ -33,9 +33,9 @@ class _Ahead:
 
 
 class Walker:
-    def __init__(self, classifier: Classifier, spread: Spread) -> None:
+    def __init__(self, classifier: Classifier, checks: QuickChecks) -> None:
         self._classifier = classifier
-        self._spread = spread
+        self._checks = checks
         self._seen: dict[tuple[int, int], str] = {}
         self._crowds: Counter[tuple[str, str]] = Counter()
         self._entered: set[tuple[str, str]] = set()
@@ -62,7 +62,7 @@ class Walker:
             if ahead.folders:
                 sources += self._folder(*ahead.folders.pop(), ahead, is_root=False)
             elif ahead.files:
-                checks = self._spread(quick_check, [path for _, path in ahead.files])
+                checks = self._checks([path for _, path in ahead.files])
                 for (name, path), seen in zip(ahead.files, checks, strict=True):
                     sources += self._file(name, path, seen)
                 ahead.files.clear()

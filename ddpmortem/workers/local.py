@@ -2,10 +2,11 @@
 
 import os
 import tempfile
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from functools import partial
 from itertools import starmap
+from types import MappingProxyType
 
 from ddpmortem.facts.signatures import ScanSpec
 from ddpmortem.facts.sources import Source
@@ -35,8 +36,11 @@ def scan_all(
     scheduler: str | None = None,
     batch_bytes: int = BATCH_BYTES,
     chunk_bytes: int = SCAN_BYTES,
+    scanned: Mapping[str, Digest] = MappingProxyType({}),
 ) -> list[tuple[Source, Digest]]:
-    """Each source with its digest, in the order given."""
+    """Each source with its digest, in the order given. `scanned` holds those of text logs that are known, by path."""
+    by_identity = {id(item): scanned[item.path] for item in sources if item.path in scanned and item.kind == "text"}
+    here = [source for source in sources if id(source) not in by_identity]
     scan = partial(scan_batch, spec=spec, limits=limits, chunk_bytes=chunk_bytes)
     plans: list[tuple[list[list[Task]], list[int], _Results]] = []
     done = 0
@@ -45,12 +49,11 @@ def scan_all(
         if on_progress is not None:
             on_progress(done, total)
 
-    here = sources
     if scheduler is not None:
         from ddpmortem.workers.cluster import map_on_cluster
 
-        here = [source for source in sources if _is_spooled(source)]
-        shared = [source for source in sources if not _is_spooled(source)]
+        shared = [source for source in here if not _is_spooled(source)]
+        here = [source for source in here if _is_spooled(source)]
         work = batches(shared, max(batch_bytes, sum(map(cost, shared)) // _CLUSTER_TASKS))
         plans.append((work, _loads(work), map_on_cluster(scheduler, scan, work, _files)))
     workers = workers or _workers_for(sum(map(cost, here)))
@@ -60,15 +63,15 @@ def scan_all(
 
     def results() -> Iterator[tuple[Task, Digest]]:
         nonlocal done
-        for work, loads, scanned in plans:
-            for batch, load, digests in zip(work, loads, scanned, strict=True):
+        for work, loads, found in plans:
+            for batch, load, digests in zip(work, loads, found, strict=True):
                 done += load
                 show_progress()
                 yield from zip(batch, digests, strict=True)
 
     # Closed here and not by the collector, so that Ctrl-C ends the workers even if a notebook keeps the traceback.
     with collector_paused(), closing(plans[0][2]), closing(plans[-1][2]):
-        by_identity = {id(source): digest for source, digest in joined(results())}
+        by_identity |= {id(source): digest for source, digest in joined(results())}
     return [(source, by_identity[id(source)]) for source in sources]
 
 

@@ -4,6 +4,7 @@ import gzip
 import json
 import subprocess
 import sys
+from functools import partial
 from itertools import starmap
 from unittest import mock
 
@@ -20,13 +21,15 @@ from ddpmortem.ingest.formats.training.progress import parse_progress
 from ddpmortem.ingest.lines import hard_wraps
 from ddpmortem.ingest.lines.prefixes import clean, records, split_logger, tagged
 from ddpmortem.ingest.lines.split_cache import split_usual
-from ddpmortem.ingest.scan import WHOLE, scan
+from ddpmortem.ingest.scan import WHOLE, scan, scan_small
 from ddpmortem.ingest.scanner import call_counter, text
 from ddpmortem.ingest.scanner.line_matcher import LineMatcher
 from ddpmortem.inputs.contents.classify import Classifier
 from ddpmortem.inputs.contents.quick_check import quick_check
 from ddpmortem.inputs.discover import discover
+from ddpmortem.inputs.jobs.layouts import may_name_several_jobs
 from ddpmortem.inputs.limits import DEFAULT_LIMITS
+from ddpmortem.workers import first_look
 from tests.support import OOM, RUNS, write
 
 SPEC = ScanSpec(load_catalog(()).signatures)
@@ -217,10 +220,36 @@ def test_a_closer_look_changes_nothing_about_a_plain_log(tmp_path):
         assert Classifier(tmp_path, DEFAULT_LIMITS).classify(file) == [file]
 
 
+def test_a_small_log_gives_the_same_facts_at_the_first_look(tmp_path):
+    logs = [source for source in discover([str(RUNS)], tmp_path, DEFAULT_LIMITS) if source.kind == "text"]
+    _, early = first_look._look_at_each(
+        [log.path for log in logs], partial(scan_small, spec=SPEC, limits=DEFAULT_LIMITS)
+    )
+    assert len(early) > 50
+    assert early == {log.path: scan(log, WHOLE, SPEC) for log in logs if log.path in early}
+
+
+@pytest.mark.parametrize(
+    ("path", "is_several"),
+    [
+        ("run_7/rank_{rank}.log", False),
+        ("2026-03-21/node{node}/none_ab{node:06}/attempt_0/{local}/stderr.log", False),
+        ("slurm-4711_{rank}.out", False),
+        ("slurm-47{node:03}_{local}.out", True),
+        ("run_{node}/rank_{local}.log", True),
+        ("train_2026-03-21_10-{local:02}-00_{node}.log", True),
+    ],
+)
+def test_the_logs_of_several_jobs_are_not_scanned_before_one_is_chosen(path, is_several):
+    paths = ["/logs/" + path.format(rank=rank, node=rank // 8, local=rank % 8) for rank in range(4096)]
+    assert may_name_several_jobs(paths) == is_several
+
+
 def test_thousands_of_files_give_one_report_however_many_look_at_them(tmp_path):
     files = {f"rank_{rank}.log": f"[rank{rank}]: step 7 loss 0.5\n" for rank in range(2200)}
     del files["rank_1234.log"]
     files |= {"rank_1234.log.gz": gzip.compress(f"[rank1234]: {OOM}\n".encode()), "core": bytes(range(256))}
+    files |= {"rank_7.log": "[rank7]: step 7 loss 0.5\n" * 9000, "rank_8.log": "", "notes.md": OOM}
     logs = write(tmp_path / "logs", files)
     (logs / "rank_0_copy.log").hardlink_to(logs / "rank_0.log")
 
@@ -231,7 +260,7 @@ def test_thousands_of_files_give_one_report_however_many_look_at_them(tmp_path):
     shared = report("2")
     assert shared == report("1")
     assert (shared["root_cause"]["cause"], shared["root_cause"]["ranks"]) == ("memory.gpu_oom", [1234])
-    assert {item["file"] for item in shared["inputs"] if item["problem"]} == {"core", "rank_0_copy.log"}
+    assert {item["file"] for item in shared["inputs"] if item["problem"]} == {"core", "notes.md", "rank_0_copy.log"}
 
 
 @pytest.mark.parametrize("ending", ["\n", "\r\n"])

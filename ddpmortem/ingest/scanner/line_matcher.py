@@ -5,7 +5,7 @@ from functools import lru_cache
 from msgspec import Struct
 
 from ddpmortem.facts.anchors import Anchors
-from ddpmortem.facts.events import Fact, Line, Matched, Setting
+from ddpmortem.facts.events import Fact, Line, Matched, Note, Setting
 from ddpmortem.facts.matching import in_context, match_line
 from ddpmortem.facts.signatures import Hit, ScanSpec, SignatureSpec
 from ddpmortem.ingest.formats import announcements, launchers, pytest_output
@@ -58,7 +58,8 @@ class LineMatcher:
         self._literals = list(self._users)
         self.anchors = Anchors(self._literals, once=_OF_CHUNKS, accelerated=accelerated)
         self.plan = lru_cache(maxsize=4096)(self._plan)
-        self.common_note = lru_cache(maxsize=1024)(self._common_note)
+        self.note_at = lru_cache(maxsize=256)(self._note_at)
+        self._notes = lru_cache(maxsize=1024)(self._common_note)
         self._matched_shape = lru_cache(maxsize=256)(lambda indexes, shape: self._matched(indexes, shape.decode()))
         self._hits = lru_cache(maxsize=256)(self._hits_in)
 
@@ -89,6 +90,11 @@ class LineMatcher:
         if not hits or (tone := tone_of(text, hits[0].column)) == "quoted":
             return None
         return Matched(tuple(hits), tone == "hedged", launchers.is_last_words(text), kernel.is_kernel_message(text))
+
+    def _note_at(self, offset: int, message: bytes) -> Note | None:
+        """Files of like ranks have it at the same offset, and then share one."""
+        found = self._notes(message)
+        return found and (offset, *found)
 
     def _common_note(self, message: bytes) -> tuple[str, Fact] | None:
         """The text and fact of an NCCL INFO line that states a setting or is harmless."""

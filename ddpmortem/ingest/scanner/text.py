@@ -90,7 +90,7 @@ class _Scan:
 
     def _read_lines(self, chunk: Chunk, lines: list[_AnchoredLine], position: int, stop: int) -> None:
         data, lanes, max_line = chunk.data, self.blocks.lanes, self.limits.max_line
-        plan_of, note_in = self.matcher.plan, self.matcher.common_note
+        plan_of, note_at = self.matcher.plan, self.matcher.note_at
         if position or stop < len(data):
             lines = lines[bisect_left(lines, (position,)) : bisect_left(lines, (stop,))]
         echo = None
@@ -106,8 +106,8 @@ class _Scan:
             if first - start >= max_line or offset < self.spliced_until or (stands_alone and raw == echo):
                 continue
             plan, echo = plan_of(anchors), None
-            if plan.may_be_note and (note := note_in(raw.partition(b"] NCCL INFO ")[2])):
-                self.notes.append((offset, *note))
+            if plan.may_be_note and (note := note_at(offset, raw.partition(b"] NCCL INFO ")[2])):
+                self.notes.append(note)
             elif stands_alone and not plan.opens_block and (usual := split_usual(raw)):
                 echo = echo_of(raw, usual[3], self._read(offset, usual, plan))
             else:

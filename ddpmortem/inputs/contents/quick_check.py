@@ -28,11 +28,20 @@ class QuickCheck(Struct, gc=False):
     problem: str | None = None
 
 
-Spread = Callable[[Callable[[str], QuickCheck], Sequence[str]], Iterable[QuickCheck]]
-"""Like `map`, which it may do in several processes."""
+QuickChecks = Callable[[Sequence[str]], Iterable[QuickCheck]]
+"""That of each path, which it may make in several processes."""
+
+
+def quick_checks(paths: Sequence[str]) -> Iterable[QuickCheck]:
+    return map(quick_check, paths)
 
 
 def quick_check(path: str) -> QuickCheck:
+    return checked_with_bytes(path)[0]
+
+
+def checked_with_bytes(path: str) -> tuple[QuickCheck, bytes]:
+    """Also what was read from the file's start, which is all of a small one."""
     try:
         descriptor = os.open(path, READ_FLAGS)
         try:
@@ -43,8 +52,8 @@ def quick_check(path: str) -> QuickCheck:
         finally:
             os.close(descriptor)
     except OSError as error:
-        return QuickCheck(problem=f"unreadable: {reason(error)}")
-    return QuickCheck(status.st_dev, status.st_ino, status.st_size, status.st_mtime, None if is_plain else start)
+        return QuickCheck(problem=f"unreadable: {reason(error)}"), b""
+    return QuickCheck(status.st_dev, status.st_ino, status.st_size, status.st_mtime, None if is_plain else start), data
 
 
 def _starts_plainly(start: bytes) -> bool:

@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Sequence
 from datetime import datetime, timezone
 from functools import lru_cache
 from os.path import commonprefix
@@ -47,12 +48,21 @@ _TORCHRUN_FILE = lazy_regex(r"((?:.*/)?([^/]+)_[a-z0-9_]{8})/attempt_(\d+)/\d+/[
 _SAME_START = 120
 _DAY = 86_400
 _HEADS_PER_GROUP = 16
+_SAMPLED_PATHS = 64
 
 
 def long_numbers(name: str) -> list[str]:
     """The numbers in a path that may be job ids. Short ones are as likely ranks."""
     numbers = re.finditer(r"(?<!\d)\d{3,10}(?!\d)", name)
     return [match[0] for match in numbers if not _AFTER_PART_WORD.search(name, 0, match.start())]
+
+
+def may_name_several_jobs(paths: Sequence[str]) -> bool:
+    """A quick guess from a sample: whether they differ in a run's folder, a time or what may be a job id."""
+    sample = paths[:: len(paths) // _SAMPLED_PATHS + 1]
+    shared = len(_shared_folder(list(sample)))
+    parted = (path[shared:].rpartition("/") for path in sample)
+    return len({(_run_folder(folder), _time_in(base), *long_numbers(base)[:1]) for folder, _, base in parted}) > 1
 
 
 def github_jobs(logs: list[Source]) -> list[Group]:
