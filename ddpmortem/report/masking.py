@@ -29,11 +29,12 @@ _KEY_BODY = lazy_regex(r"(?<!\S)(?=[A-Za-z0-9+/]{60,76}={0,2}\s*$)(?=\S*\d)(?=\S
 _ITEM_CHARS = 600
 _NAME_ALONE = lazy_regex(
     r"""(?<![\w.-])(?:(?P<option>--[\w-]{1,80})|(?P<field>name["']?: ["']?)?(?P<key>[\w.-]{1,80}))["']?"""
-    r"(?(option),?|(?(field),?|:(?: [>|]-?| [\[{])?))(?: \\)?\s{0,80}$"
+    r"(?(option),?|(?(field),?|:(?P<block> [>|]-?)?(?: [\[{])?))(?: \\)?\s{0,80}$"
 )
 _VALUE_ALONE = lazy_regex(
     r"""(?<![^\s:"'])(?:value["']?: )?(?P<value>"[^"]+"|'[^']+'|[^\s"',]*[^\s"',:\\])[,\]) \\\r]{0,80}$"""
 )
+_INDENTED = lazy_regex(r"(?<=  )(?P<value>\S[^\r]*)")
 _LETTERS = lazy_regex(r"[A-Za-z]+")
 _ANY_WORD = lazy_regex("|".join(sorted({re.escape(word) for form in FORMS for word in form.words})))
 _CONTROL = lazy_regex(r"\x1b\[[0-9;]{0,40}m|[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -62,6 +63,10 @@ def mask_line(line: str) -> str:
 def mask_below(above: str, line: str) -> str:
     """Masks a value whose name stands on the line above, as in a list or YAML that is printed one item a line."""
     name = _NAME_ALONE.search(above, max(len(above) - _ITEM_CHARS, 0)) if _ANY_WORD.search(above.lower()) else None
+    if name and name["block"] and (text := _INDENTED.search(line, name.start())):  # all of it is the value, words too
+        is_secret = MASK in mask(f"{name['key']}: {''.join(text['value'].split())}")
+        if is_secret and _LETTERS.findall(above, 0, name.start()) == _LETTERS.findall(line, 0, text.start()):
+            return line[: text.start()] + MASK + line[text.end("value") :]
     value = name and _VALUE_ALONE.search(line, max(len(line) - _ITEM_CHARS, 0))
     # What stands before the two can only be a prefix, which differs in its numbers at most.
     if not name or not value or _LETTERS.findall(above, 0, name.start()) != _LETTERS.findall(line, 0, value.start()):

@@ -1,5 +1,7 @@
 """Which spellings of a secret are masked, and which settings are not. All values are made up."""
 
+import re
+
 import pytest
 
 from ddpmortem.cli.output import Format
@@ -87,15 +89,15 @@ def test_no_format_shows_them_in_settings_code_or_an_error(cli, save, format):
 BELOW = [
     '    "--api-key",\n    "{}",', "  - --hf_token\n  - {}", " '--password',\n 'two {}']", "  --password \\\n  {} \\",
     "- name: WANDB_API_KEY\n  value: {}", '"name": "HF_TOKEN",\n"value": "{}"', "api_key:\n  value: {}",
-    "secret: >-\n  {}", '"api_keys": [\n  "{}"',
+    "secret: >-\n  {}", "password: |\n  two {}", "  passphrase: >\n    {} two two {}", '"api_keys": [\n  "{}"',
 ]  # fmt: skip
 
 
 @pytest.mark.parametrize("prefix", ["", "[default3]:", "2026-03-21 14:00:07,120 INFO "])
 @pytest.mark.parametrize("form", BELOW)
 def test_a_secret_is_masked_on_the_line_below_its_name(form, prefix):
-    above, line = (prefix + text for text in form.format("hunterZq7").split("\n"))
-    assert mask_below(above, line) == line.replace("two ", "").replace("hunterZq7", "[masked]")
+    above, line = (prefix + text for text in form.replace("{}", "hunterZq7").split("\n"))
+    assert mask_below(above, line) == re.sub(r"(two )?hunterZq7( two two hunterZq7)?", "[masked]", line)
 
 
 @pytest.mark.parametrize(
@@ -103,6 +105,7 @@ def test_a_secret_is_masked_on_the_line_below_its_name(form, prefix):
     [
         "'--max-tokens',\n'4096000',", "- --api-key\n- --epochs", "password:\n  provider: vault", "password:\nretries:",
         "'api_key',\n'max_tokens',", "api_key:\n  value: null", "Enter the password:\nTraceback", "text_key:\n  content",
+        "description: |\n  the password is elsewhere", "password: |\nretries: 3",
     ],
 )  # fmt: skip
 def test_an_ordinary_next_line_stays(text):
