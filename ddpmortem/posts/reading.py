@@ -12,7 +12,7 @@ from ddpmortem.report.model import Report
 _NO_OUTPUT = (
     "The post holds no error or log of the job, and a description is not evidence. Add what every rank printed.",
     "If the job hangs, `ddpmortem snapshot` on its node names the rank and the line (or `py-spy dump --pid PID`).",
-    "If it trains wrongly, run `ddpmortem check` on the whole project, or start it as `ddpmortem run -- torchrun …`.",
+    "If it trains wrongly, run `ddpmortem check` on the whole project, or start it as `ddpmortem run -- COMMAND`.",
 )
 
 

@@ -123,7 +123,9 @@ def test_without_stacks_the_report_says_how_to_get_them(tmp_path):
     assert "--memory-stacks" in analyze(tmp_path, {"job.log": oom(), "s.pickle": gpu.snapshot()}).next_steps[0]
 
 
-@pytest.mark.parametrize("release", ["2.1.2", "2.3.1", "2.4.0", "2.14.1", "2.15.0"])
+@pytest.mark.parametrize(
+    "release", ["2.1.2", "2.3.1", "2.4.0a0+07cecf4", "2.4.0", "2.5.0a0+872d972", "2.14.1", "2.15.0"]
+)
 def test_the_advice_names_memory_stacks_only_where_the_recorder_saves_a_snapshot(release, tmp_path):
     gpu, banner = Allocator(), f"PyTorch version: {release}\n"
     gpu.allocate(38, [])

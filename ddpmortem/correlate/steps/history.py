@@ -79,6 +79,12 @@ class History:
             self._last[rank] = furthest(step for section in sections for step in self._latest(section, rank))
         return self._last[rank]
 
+    def has_trained(self) -> bool:
+        """Whether the job logged a step past the first, or a loss, which some log without a step."""
+        if (last := self.last_step()) is not None:
+            return bool(last.progress.step) or last.progress.loss is not None
+        return any(tail.has_met_loss for tail in self._tails.values())
+
     def recent_ranks(self) -> Counter[int]:
         """How many of the last progress lines in the shared files each rank printed."""
         found = Counter[int]()

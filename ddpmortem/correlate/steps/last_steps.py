@@ -17,6 +17,7 @@ class Tail:
     def __init__(self, backwards: Iterator[Step]) -> None:
         self._walk = backwards
         self._numbered = self._unnumbered = 0
+        self.has_met_loss = False
         self._counters: set[tuple[int | None, int | None, bool]] = set()
         self._writers: set[int | None] = set()
         self._latest: dict[int | None, list[tuple[int, Step]]] = defaultdict(list)
@@ -34,6 +35,7 @@ class Tail:
         step = None if is_far or self._unnumbered > _LINES_WITHOUT_STEP else next(self._walk, None)
         if step is None:
             return False
+        self.has_met_loss |= step.progress.loss is not None
         if step.progress.step is None:
             self._unnumbered += 1
             self._numbered += bool(self._writers)

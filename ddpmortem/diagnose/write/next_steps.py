@@ -16,11 +16,11 @@ from ddpmortem.record.releases import release_of
 from ddpmortem.report.masking import mask
 
 _ALL_LOGS = "Collect the output of every rank and node (torchrun --log-dir logs --tee 3), and analyze it together."
-_RUN = "Rerun as `ddpmortem run -- torchrun …`: it saves every rank's output, stack and collectives."
+_RUN = "Rerun as {}: it saves every rank's output, stack and collectives."
 _IS_IT_RUNNING = (
     "If the job still runs, `ddpmortem snapshot` on its node checks it (or `py-spy dump --pid PID`, twice)."
 )
-_PRINT_STEPS = "Next time, start it as `ddpmortem run -- torchrun …`, or set PYTHONUNBUFFERED=1 and print each step."
+_PRINT_STEPS = "Next time, start it as {}, or set PYTHONUNBUFFERED=1 and print each step."
 _SNAPSHOT = "While it hangs, run `ddpmortem snapshot` on its node: it names the rank that is stuck, and the line."
 _STACKS = "Or add `py-spy dump --pid PID` of each rank, taken while it hangs: the one that differs is at fault."
 _WATCH_LONGER = "To rule out slow work, watch for longer: `ddpmortem snapshot --seconds 60`."
@@ -53,6 +53,13 @@ def torch_version(state: JobState) -> tuple[int, int] | None:
     if timeouts and backend_in(timeouts[0].event.head):
         return (2, 2) if any(seen.event.writer.rank is not None for seen in timeouts) else (2, 1)
     return None
+
+
+def recorder_values(state: JobState) -> dict[str, str]:
+    """The job's profile, and what `ddpmortem run` can do in its release of torch."""
+    values = state.profile.values
+    version = state.attempt.settings.get("torch") or values.get("torch", "")
+    return values | ({"records_memory": "yes"} if release_of(version).oom_observer else {})
 
 
 def _for_a_hang(state: JobState) -> str:
@@ -90,7 +97,14 @@ def _for_silence(state: JobState) -> list[str]:
     if doing and (remedy := term("if_stuck", state.profile.values | {"activity": doing.activity.name})):
         there = f"The logs just stop, while the job was {doing.activity.doing}. If it hangs there: {remedy.text}"
         return [there, _IS_IT_RUNNING, ended]
-    return [f"The logs just stop: the job may have hung, or be running silently. {_IS_IT_RUNNING}", _PRINT_STEPS, ended]
+    stopped = f"The logs just stop: the job may have hung, or be running silently. {_IS_IT_RUNNING}"
+    return [stopped, _PRINT_STEPS.format(_recorded_launch(state)), ended]
+
+
+def _recorded_launch(state: JobState) -> str:
+    command = term("recorded_launch", state.profile.values)
+    assert command is not None
+    return command.text
 
 
 def _by_hand(state: JobState, root: Claim) -> list[str]:
@@ -121,7 +135,7 @@ def next_steps(state: JobState, root: Claim | None) -> list[str]:
         return _for_silence(state)
     if root.cause == UNRECOGNIZED and "exception" not in root.values:
         return ["The traceback is truncated. Add its last lines, which name the error."]
-    if "no_stacks" in root.values and (how := term("memory_stacks", state.profile.values | root.values)):
+    if "no_stacks" in root.values and (how := term("memory_stacks", recorder_values(state) | root.values)):
         return [f"The snapshot has no stack for most of the memory. To see which lines hold it, {how.text}."]
     if attempt.all(Watched) and not state.fatal:
         if len(attempt.all(Watched)) < attempt.ids.world and not root.ranks:
@@ -131,7 +145,7 @@ def next_steps(state: JobState, root: Claim | None) -> list[str]:
         return []
     by_hand = _by_hand(state, root)
     lacks_stack = "stacks" in state.traits_of(root).collect and not root.stack and "everyone" not in root.values
-    record = _NO_RANK_RECORDED if attempt.all(Supervised) else _RUN
+    record = _NO_RANK_RECORDED if attempt.all(Supervised) else _RUN.format(_recorded_launch(state))
     commands = [record] if (by_hand or lacks_stack) and not attempt.all(Recorded) else []
     commands += [_SNAPSHOT] if lacks_stack else []
     # With dumps in hand, the rest is on other disks or in the network, which is quicker to look at than a rerun.

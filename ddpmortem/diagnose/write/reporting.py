@@ -15,7 +15,7 @@ from ddpmortem.diagnose.verdict import Verdict, failure_of, judge
 from ddpmortem.diagnose.write.checkpoints import checkpoint_values, lineage_of
 from ddpmortem.diagnose.write.consequences import consequences_of, fates_of, heard_from, last_checkpoint
 from ddpmortem.diagnose.write.findings import Writer, evidence_of
-from ddpmortem.diagnose.write.next_steps import next_steps
+from ddpmortem.diagnose.write.next_steps import next_steps, recorder_values
 from ddpmortem.facts.claims import Claim
 from ddpmortem.report.masking import mask
 from ddpmortem.report.model import Checkpoint, Fate, Finding, Harmless, Report
@@ -143,4 +143,4 @@ def _other_failure(attempt: Attempt, catalog: Catalog, writer: Writer) -> list[F
 def _job_values(state: JobState) -> dict[str, str]:
     ids = state.attempt.ids
     start_up = job_stage(state) | unjoined(state)
-    return state.profile.values | start_up | ({"world_size": str(ids.world)} if ids.world_is_exact else {})
+    return recorder_values(state) | start_up | ({"world_size": str(ids.world)} if ids.world_is_exact else {})

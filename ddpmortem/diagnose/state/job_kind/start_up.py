@@ -24,9 +24,8 @@ _LINES_READ_ON = 100
 
 def job_stage(ends: ProcessEnds) -> dict[str, str]:
     """`stage` is `start` or `running`. A log without steps may be an excerpt, so either takes proof."""
-    last = ends.attempt.history.last_step()
     calls = max((seen.fact.seq or 0 for seen in ends.attempt.all(Timeout)), default=0)
-    if calls > _MANY_CALLS or (last is not None and (last.progress.step or last.progress.loss is not None)):
+    if calls > _MANY_CALLS or ends.attempt.history.has_trained():
         return {"stage": "running"}
     frames = (frame for error in ends.fatal[:_ERRORS] for frame in error.frames)
     is_start = 0 < calls <= _FIRST_CALLS or any(_SETTING_UP.fullmatch(frame.function) for frame in frames)
