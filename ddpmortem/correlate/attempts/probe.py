@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
+from functools import cache
 from typing import NamedTuple
 
 from ddpmortem.correlate.attempts.endings import End, end_in
@@ -39,6 +40,8 @@ class Probe:
         self._filter = None if spec.step_pattern else ProgressFilter()
         self._words = None if spec.step_pattern else progress.WORDS
         self._ends: dict[LogSection, list[End]] = {}
+        # A file with many runs is searched more than once, around the same places.
+        self.first_time, self.last_time = cache(self._first_time), cache(self._last_time)
 
     def ends(self, section: LogSection) -> list[End]:
         if section not in self._ends:
@@ -72,10 +75,10 @@ class Probe:
         found = (progress.parse_progress(line.text, self.spec.step_pattern) for line in lines)
         return any(said.loss is not None for said in found if said)
 
-    def first_time(self, log: Log, start: int, stop: int) -> Moment | None:
+    def _first_time(self, log: Log, start: int, stop: int) -> Moment | None:
         return next(self._moments(self.lines(log, start, min(stop, start + NEARBY_BYTES))), None)
 
-    def last_time(self, log: Log, start: int, stop: int) -> Moment | None:
+    def _last_time(self, log: Log, start: int, stop: int) -> Moment | None:
         return next(self._moments(self.reader.lines_backwards(log.source, max(start, stop - NEARBY_BYTES), stop)), None)
 
     def _moments(self, lines: Iterable[Line]) -> Iterator[Moment]:

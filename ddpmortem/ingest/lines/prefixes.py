@@ -153,4 +153,4 @@ def is_settled(writer: LineSource) -> bool:
 
 
 def find_tag(text: str) -> re.Match[str] | None:
-    return _TAG.search(text, 0, _TAG_REACH)
+    return _TAG.search(text, 0, _TAG_REACH) if "ank" in text or "ANK" in text or "[GPU" in text else None

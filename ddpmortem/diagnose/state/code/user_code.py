@@ -1,7 +1,7 @@
 """Tells the user's own frames from those of libraries, and finds their source lines."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import islice
 from pathlib import Path
 
@@ -43,6 +43,7 @@ def place_of(frame: Frame) -> str:
     return place(file_name(frame.file), frame.line)
 
 
+@lru_cache(maxsize=1024)
 def is_library(frame: Frame) -> bool:
     return _LIBRARY.search(_portable(frame.file)) is not None
 
