@@ -10,7 +10,7 @@ from ddpmortem.facts.sources import Source, Span
 from ddpmortem.facts.traces import TraceDigest
 from ddpmortem.ingest.documents import small_text, unwrapped
 from ddpmortem.ingest.dumps.flight_recorder import scan_dump
-from ddpmortem.ingest.lines.chunks import SCAN_BYTES, Readable
+from ddpmortem.ingest.lines.chunks import CHUNK_BYTES, Readable
 from ddpmortem.ingest.scanner.line_matcher import LineMatcher
 from ddpmortem.ingest.scanner.text import scan_alone, scan_text
 from ddpmortem.inputs.limits import DEFAULT_LIMITS, Limits
@@ -24,7 +24,7 @@ _compiled: list[tuple[ScanSpec, LineMatcher]] = []
 
 
 def scan(
-    source: Source, span: Span, spec: ScanSpec, limits: Limits = DEFAULT_LIMITS, chunk_bytes: int = SCAN_BYTES
+    source: Source, span: Span, spec: ScanSpec, limits: Limits = DEFAULT_LIMITS, chunk_bytes: int = CHUNK_BYTES
 ) -> Digest:
     try:
         if source.kind in ("dump", "trace", "memory"):
@@ -45,7 +45,7 @@ def scan(
 def scan_small(data: bytes, spec: ScanSpec, limits: Limits) -> TextDigest:
     """What `scan` gives for a plain, paste-sized log that holds these bytes."""
     text = unwrapped(data)
-    digest = scan_text(text, WHOLE, _matcher(spec), limits, SCAN_BYTES)
+    digest = scan_text(text, WHOLE, _matcher(spec), limits, CHUNK_BYTES)
     digest.rewrapped = text.rewrapped
     return digest
 

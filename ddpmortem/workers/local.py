@@ -10,7 +10,7 @@ from types import MappingProxyType
 
 from ddpmortem.facts.signatures import ScanSpec
 from ddpmortem.facts.sources import Source
-from ddpmortem.ingest.lines.chunks import SCAN_BYTES
+from ddpmortem.ingest.lines.chunks import CHUNK_BYTES
 from ddpmortem.ingest.scan import Digest
 from ddpmortem.inputs.limits import Limits
 from ddpmortem.workers.batches import BATCH_BYTES, Task, batches, collector_paused, cost, joined, scan_batch
@@ -35,7 +35,7 @@ def scan_all(
     on_progress: OnProgress | None = None,
     scheduler: str | None = None,
     batch_bytes: int = BATCH_BYTES,
-    chunk_bytes: int = SCAN_BYTES,
+    chunk_bytes: int = CHUNK_BYTES,
     scanned: Mapping[str, Digest] = MappingProxyType({}),
 ) -> list[tuple[Source, Digest]]:
     """Each source with its digest, in the order given. `scanned` holds those of text logs that are known, by path."""

@@ -7,8 +7,6 @@ from ddpmortem.facts.events import NOBODY, LineSource
 from ddpmortem.ingest.lines.prefixes import clean, split_prefix
 
 CHUNK_BYTES = 1 << 20
-SCAN_BYTES = 1 << 18
-"""A scan passes over each chunk several times, so it should fit the processor's cache."""
 _LONGEST_WHOLE_LINE = 1 << 22
 _PREFIX_REACH = 1 << 16
 _RETURN = ord("\r")
