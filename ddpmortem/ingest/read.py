@@ -59,6 +59,8 @@ class Reader:
         self._limits = limits
         self._open: OrderedDict[Source, IO[bytes]] = OrderedDict()
         self._lock = threading.Lock()
+        self.before_read: Callable[[], None] = lambda: None
+        """For a program that reads in one thread, and has another that must not wait."""
         self.problems: dict[str, str | None] = {}
         """By its name, why a source that had to be spooled is not there in full."""
 
@@ -68,6 +70,7 @@ class Reader:
                 self._open.popitem()[1].close()
 
     def bytes_at(self, source: Source, offset: int, size: int) -> bytes:
+        self.before_read()
         with self._lock, suppress(OSError):  # a file that has vanished since the scan reads as empty
             if source not in self._open:
                 self._open[source] = self._seekable(source)

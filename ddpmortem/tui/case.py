@@ -7,6 +7,7 @@ from ddpmortem.analysis import Analysis
 from ddpmortem.render.wording.labels import FATES
 from ddpmortem.timeline.story import Story
 from ddpmortem.tui.logs.files import LogFiles
+from ddpmortem.tui.threads import give_way
 
 if TYPE_CHECKING:
     from ddpmortem.timeline.tables import Timelines
@@ -22,6 +23,7 @@ class Case:
         self.attempt = analysis.state.attempt
         self.story = Story(self.report)
         self.culprits, self.fates = self.story.culprits, self.story.fates
+        self.attempt.reader.before_read = give_way
         self.hosts = self.attempt.ids.hosts
         self.ranks = sorted({*self.fates, *self.culprits, *self.attempt.heard})
         self.log_names = {section.log.source.name for each in analysis.attempts for section in each.sections}

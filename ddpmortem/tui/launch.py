@@ -9,7 +9,7 @@ from ddpmortem.tui.loading import Load, started_early
 
 def browse(load: Load, paths: Sequence[str], other_inputs: Sequence[str]) -> int:
     # A full collection stops every thread, for longer than a key may take.
-    gc.set_threshold(5_000, 10, 1_000)
+    gc.set_threshold(5_000, 2, 4_000)
     with started_early(load) as wait:
         from ddpmortem.tui.app import Browser
 

@@ -16,7 +16,6 @@ from ddpmortem.ingest.formats.training.progress import parse_progress
 from ddpmortem.ingest.journals.wording import journal_lines
 from ddpmortem.ingest.lines.prefixes import clean, split_prefix
 from ddpmortem.report.masking import mask_below, mask_line
-from ddpmortem.tui.threads import give_way
 
 _TRACEBACK_REACH = 1 << 14
 _LARGEST_BLOCK = 1 << 19
@@ -108,7 +107,6 @@ class Part:
         self.numbers: dict[int, int | None] = {}
 
     def read(self, start: int, stop: int) -> bytes:
-        give_way()
         return self.attempt.reader.bytes_at(self.log.source, start, stop - start)
 
     def number_at(self, offset: int) -> int | None:

@@ -3,6 +3,8 @@
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
+from itertools import pairwise
 
 from rich.text import Text
 
@@ -85,5 +87,10 @@ def _plot(
 
 def _sampled(series: Series, scale: Scale) -> list[tuple[int, float]]:
     """The largest value in each column, so that a spike is never lost."""
-    edges = [bisect_left(series.places, scale.place(column - 0.5)) for column in range(scale.columns + 1)]
-    return [(x, max(series.values[edges[x] : edges[x + 1]])) for x in range(scale.columns) if edges[x] < edges[x + 1]]
+    edges = [bisect_left(series.places, edge) for edge in _edges(scale)]
+    return [(x, max(series.values[start:stop])) for x, (start, stop) in enumerate(pairwise(edges)) if start < stop]
+
+
+@lru_cache(maxsize=8)
+def _edges(scale: Scale) -> list[float]:
+    return [scale.place(column - 0.5) for column in range(scale.columns + 1)]
