@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ddpmortem.brief.pieces import in_turns
 from ddpmortem.correlate.logs import LogSection
 from ddpmortem.diagnose.state.job_state import JobState
-from ddpmortem.ingest.lines.split_cache import without_digits
+from ddpmortem.ingest.lines.kinds import without_digits
 
 _MOST_FILES = 32
 _MOST_BYTES = 16 << 20

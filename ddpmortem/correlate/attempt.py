@@ -5,11 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
-from operator import attrgetter
 from typing import Any
 
 from ddpmortem.correlate.attempts.split import split_attempts
-from ddpmortem.correlate.logs import F, Log, LogSection, RankEvent, path_info_of, whole_of, with_notes
+from ddpmortem.correlate.logs import F, Log, LogSection, RankEvent, log_of, path_info_of, whole_of, with_notes
 from ddpmortem.correlate.ranks.identity import Identities
 from ddpmortem.correlate.steps.history import History, RankLine
 from ddpmortem.correlate.timestamp_reader import TimestampReader
@@ -25,8 +24,6 @@ from ddpmortem.facts.sources import Source
 from ddpmortem.facts.traces import TraceDigest
 from ddpmortem.ingest.read import Reader
 from ddpmortem.ingest.scan import Digest
-
-_OFFSET = attrgetter("offset")
 
 
 @dataclass(eq=False, slots=True)
@@ -149,11 +146,8 @@ _KERNEL_STAMP = lazy_regex(rb"\[(?: *\d+\.\d{6}|\w{3} \w{3} [ \d]\d [\d:]{8} \d{
 def attempts_of(
     scanned: Sequence[tuple[Source, Digest]], spec: ScanSpec, reader: Reader, max_ranks: int
 ) -> list[Attempt]:
-    logs = [
-        Log(source, digest, path_info_of(source.stream)) for source, digest in scanned if isinstance(digest, TextDigest)
-    ]
+    logs = [log_of(source, digest) for source, digest in scanned if isinstance(digest, TextDigest)]
     for log in logs:
-        log.digest.events.sort(key=_OFFSET)
         log.is_tool_file = is_tool_file(log, reader)
     timestamps = TimestampReader(logs, reader)
     split = split_attempts([log for log in logs if not log.is_tool_file], spec, reader, timestamps)

@@ -87,6 +87,12 @@ class Log(Struct, eq=False, gc=False):
         return Quote(self.source.name, number, text.strip(), rank if claimed and int(claimed[1]) != rank else None)
 
 
+def log_of(source: Source, digest: TextDigest) -> Log:
+    """It puts the events in the order of their lines."""
+    digest.events.sort(key=_OFFSET)
+    return Log(source, digest, path_info_of(source.stream))
+
+
 def _part_on_line(text: str, line: str) -> str:
     """A rejoined line is quoted only as far as the line that is cited."""
     start = line.find(text.lstrip("… ")[:12])

@@ -49,7 +49,7 @@ class Walker:
         if (first := self._seen_as(seen.device, seen.inode, name)) is not None:
             # The same path typed twice is no second file.
             return [] if first == name else [skipped(name, path, f"skipped: the same file as {first}")]
-        file = Source(name=name, path=path, kind="text", size=seen.size, modified=seen.modified, stream=name)
+        file = Source(name=name, path=path, kind="text", size=seen.size, modified=seen.modified)
         if seen.start is None and not names.doubt(name.rpartition("/")[2]):
             return [file]
         return self._classifier.classify(file, start=seen.start, explicit=explicit)

@@ -65,15 +65,19 @@ def mask_below(above: str, line: str) -> str:
     name = _NAME_ALONE.search(above, max(len(above) - _ITEM_CHARS, 0)) if _ANY_WORD.search(above.lower()) else None
     if name and name["block"] and (text := _INDENTED.search(line, name.start())):  # all of it is the value, words too
         is_secret = MASK in mask(f"{name['key']}: {''.join(text['value'].split())}")
-        if is_secret and _LETTERS.findall(above, 0, name.start()) == _LETTERS.findall(line, 0, text.start()):
+        if is_secret and _share_a_prefix(name, text):
             return line[: text.start()] + MASK + line[text.end("value") :]
     value = name and _VALUE_ALONE.search(line, max(len(line) - _ITEM_CHARS, 0))
-    # What stands before the two can only be a prefix, which differs in its numbers at most.
-    if not name or not value or _LETTERS.findall(above, 0, name.start()) != _LETTERS.findall(line, 0, value.start()):
+    if not name or not value or not _share_a_prefix(name, value):
         return line
     joined = f"{name['option']} {value['value']}" if name["option"] else f"{name['key']}: {value['value']}"
     shown = mask(joined).partition(" ")[2]
     return line[: value.start("value")] + shown + line[value.end("value") :]
+
+
+def _share_a_prefix(name: re.Match[str], value: re.Match[str]) -> bool:
+    """What stands before the two can only be a prefix, which differs in its numbers at most."""
+    return _LETTERS.findall(name.string, 0, name.start()) == _LETTERS.findall(value.string, 0, value.start())
 
 
 def mask_lines(lines: Sequence[str]) -> list[str]:

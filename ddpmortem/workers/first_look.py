@@ -27,10 +27,10 @@ class FirstLook:
     """By path."""
 
     def checks(self, paths: Sequence[str]) -> Iterable[QuickCheck]:
-        if len(paths) < _WORTH_A_FORK or (count := self.workers or default_workers()) == 1:
-            return quick_checks(paths)
-        # A fresh interpreter would take longer to start than this takes.
-        return self._in_forks(paths, count) if can_fork() else quick_checks(paths)
+        # Only in forks: a fresh interpreter would take longer to start than this takes.
+        if len(paths) >= _WORTH_A_FORK and (count := self.workers or default_workers()) > 1 and can_fork():
+            return self._in_forks(paths, count)
+        return quick_checks(paths)
 
     def _in_forks(self, paths: Sequence[str], count: int) -> Iterator[QuickCheck]:
         from ddpmortem.workers.pool import map_in_processes

@@ -17,7 +17,7 @@ from ddpmortem.facts.events import Line
 from ddpmortem.facts.phrases import counted, ranks_phrase
 from ddpmortem.facts.sources import Span
 from ddpmortem.ingest.formats.remarks import message_of
-from ddpmortem.ingest.lines.split_cache import without_digits
+from ddpmortem.ingest.lines.kinds import without_digits
 
 _MOST = 30
 _IN_FULL = 4

@@ -180,7 +180,7 @@ class Identities:
         """By rank. A prefix's name for a pod, a container or a machine serves only where the job names no host."""
         known = self._spread(self._stated_hosts())
         ranks_of: dict[str, set[int]] = defaultdict(set)
-        for log, s in self.labels.everyone if self._label_names else ():
+        for log, s in self.labels.everyone:
             if s.node and (rank := self.rank_of(log, s)) is not None:
                 ranks_of[short_host(s.node)].add(rank)
         for (name, _), rank in self._processes.items():
@@ -202,8 +202,7 @@ class Identities:
     def _stated_hosts(self) -> dict[int, str]:
         unsure = {"", "localhost", *self._label_names}
         found = {rank: host for (host, _), rank in self._processes.items() if host not in unsure}
-        is_complete = self.world_is_exact and found.keys() >= set(range(self.world))
-        for log, s in () if is_complete else self.labels.everyone:
+        for log, s in self.labels.everyone:
             if s.host and (rank := self.rank_of(log, s)) is not None and rank not in found:
                 found[rank] = short_host(s.host)
         for log, event, fact in self._introductions():

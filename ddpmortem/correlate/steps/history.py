@@ -16,7 +16,7 @@ from ddpmortem.facts.lazy_regex import lazy_regex
 from ddpmortem.facts.sources import Span
 from ddpmortem.ingest.formats.remarks import BATCH_WORDS, remark_in
 from ddpmortem.ingest.formats.training.progress import EPOCH_WORDS, WORDS
-from ddpmortem.ingest.lines.split_cache import without_digits
+from ddpmortem.ingest.lines.kinds import without_digits
 from ddpmortem.ingest.progress_filter import ProgressFilter
 from ddpmortem.ingest.read import Reader
 

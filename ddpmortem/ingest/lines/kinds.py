@@ -44,6 +44,10 @@ class Batch:
                     return
 
 
+def without_digits(text: str) -> bytes:
+    return text.encode(errors="replace").translate(None, DIGITS)
+
+
 def kind_of(text: str) -> int:
     """A hash of the words that do not vary, or 0 for a line that says nothing by itself."""
     if _SCAFFOLD.match(text):

@@ -27,10 +27,6 @@ def shape_of(text: str) -> bytes:
     return text.encode(errors="replace").translate(ZEROED_DIGITS)
 
 
-def without_digits(text: str) -> bytes:
-    return text.encode(errors="replace").translate(None, b"0123456789")
-
-
 def split_usual(raw: bytes) -> SplitLine | None:
     """None if the line needs cleaning, holds several records or has a rarer prefix."""
     if not 0 < len(raw) <= _LONGEST:

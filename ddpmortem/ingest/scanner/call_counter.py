@@ -8,7 +8,7 @@ import random
 import numpy as np
 from numpy.typing import NDArray
 
-from ddpmortem.facts.digests import CallLog
+from ddpmortem.facts.digests import CODE_BYTES, CallLog
 from ddpmortem.ingest.formats.collectives import coll_lines
 from ddpmortem.ingest.formats.collectives.coll_lines import Process
 
@@ -20,7 +20,7 @@ _LONGEST_MIDDLE = 140
 _OPENING = np.frombuffer(coll_lines.ANCHOR.encode(), np.uint64, count=1)
 _BEFORE, _BEHIND = bytes(_HEAD), bytes(_TAIL)
 _FACTORS = np.frombuffer(random.Random(0).randbytes(2 * (_HEAD + _TAIL)), np.uint64)
-_CODE_BITS = 32
+_CODE_BITS = 8 * CODE_BYTES
 _NO_CALL = -1
 _MOST_KNOWN = 1 << 15
 _MOST_UNSETTLED = 1 << 20
@@ -69,7 +69,7 @@ class CallCounter(dict[bytes, int]):
         if self._numbers:
             calls = np.concatenate(self._calls)
             owners = (calls >> _CODE_BITS).astype(np.min_scalar_type(len(self._numbers)))  # narrow ones sort faster
-            codes = calls.astype(">u4")[owners.argsort(kind="stable")]
+            codes = calls.astype(f">u{CODE_BYTES}")[owners.argsort(kind="stable")]
             start = 0
             for process, stop in zip(self._numbers, np.bincount(owners).cumsum().tolist(), strict=True):
                 self._call_logs[process].add(codes[start:stop].tobytes())

@@ -1,6 +1,7 @@
 """Lanes, the ruler and plots as text."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import groupby
 from math import floor
 from typing import NamedTuple
@@ -57,6 +58,12 @@ class Scale(NamedTuple):
         return self.low + column * self.unit
 
 
+@lru_cache(maxsize=8)
+def edges_of(scale: Scale) -> Sequence[float]:
+    """Where each column begins, and where the last ends."""
+    return [scale.place(column - 0.5) for column in range(scale.columns + 1)]
+
+
 def joined(cells: Sequence[_Cell]) -> Text:
     runs = groupby(cells, key=lambda cell: cell[1])
     return line(*(("".join(glyph for glyph, _ in run), ink) for ink, run in runs))
@@ -74,7 +81,7 @@ def lane(track: Track, scale: Scale, silent_until: float | None) -> Text:
         fill(extent[0], extent[1] if ended is not None else max(silent_until or 0, extent[1]), ("┄", "faint"))
     for marks in filter(None, (track.steps, track.calls)):
         fill(marks[0].at, marks[-1].until, ("━", "good"))
-    edges = [scale.place(column - 0.5) for column in range(scale.columns + 1)]
+    edges = edges_of(scale)
     busy = [track.time_in_calls(edge) for edge in edges] if track.calls and track.busy[-1] else []
     for marks, cell in ((track.calls, ("•", "other")), (track.steps, ("┿", "good"))):
         shown = range(last_before(marks, edges[0]) + 1, last_before(marks, edges[-1]) + 1)

@@ -3,7 +3,6 @@
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from itertools import pairwise
 
 from rich.text import Text
@@ -11,7 +10,7 @@ from rich.text import Text
 from ddpmortem.tui import braille
 from ddpmortem.tui.styles import line, rule
 from ddpmortem.tui.timeline.chart import Chart
-from ddpmortem.tui.timeline.drawing import Scale, crossed, joined, ruler
+from ddpmortem.tui.timeline.drawing import Scale, crossed, edges_of, joined, ruler
 from ddpmortem.tui.timeline.tracks import Axis, Series
 
 _OTHER_RANKS = 5
@@ -87,10 +86,5 @@ def _plot(
 
 def _sampled(series: Series, scale: Scale) -> list[tuple[int, float]]:
     """The largest value in each column, so that a spike is never lost."""
-    edges = [bisect_left(series.places, edge) for edge in _edges(scale)]
+    edges = [bisect_left(series.places, edge) for edge in edges_of(scale)]
     return [(x, max(series.values[start:stop])) for x, (start, stop) in enumerate(pairwise(edges)) if start < stop]
-
-
-@lru_cache(maxsize=8)
-def _edges(scale: Scale) -> list[float]:
-    return [scale.place(column - 0.5) for column in range(scale.columns + 1)]

@@ -9,7 +9,7 @@ from ddpmortem.correlate.logs import LogSection
 from ddpmortem.facts.claims import Frame
 from ddpmortem.facts.events import Raised, Stack
 from ddpmortem.facts.recorded import Idle, Watched
-from ddpmortem.ingest.lines.split_cache import without_digits
+from ddpmortem.ingest.lines.kinds import without_digits
 
 _FILES = 4
 _HEAD_BYTES = 384 << 10

@@ -6,7 +6,7 @@ from itertools import islice
 
 from ddpmortem.catalog.job_signs import LineSign, Sign, job_signs
 from ddpmortem.facts.anchors import Anchors
-from ddpmortem.ingest.lines.kinds import DIGITS
+from ddpmortem.ingest.lines.kinds import DIGITS, without_digits
 from ddpmortem.ingest.lines.prefixes import clean
 
 _TRIES = 12
@@ -50,7 +50,7 @@ def _first_ends(text: bytes) -> dict[str, int]:
     shapes = b"\n".join(dict.fromkeys(text.translate(None, DIGITS).splitlines()))
     if len(shapes) > _PLAIN_SEARCH_BYTES:
         return {literals[index]: end for end, index in Anchors(literals, once=set(literals)).find(text)}
-    likely = (literal for literal in literals if literal.encode().translate(None, DIGITS) in shapes)
+    likely = (literal for literal in literals if without_digits(literal) in shapes)
     return {literal: at + len(literal.encode()) for literal in likely if (at := text.find(literal.encode())) >= 0}
 
 
