@@ -206,10 +206,20 @@ class CommInit(Fact, frozen=True):
     identity: str | None
     """Equal on all members: the commId, or a split's count and colour."""
     parent: str | None
+    ip: str | None = None
+    """From the process's `Address` before it, which is then no event of its own."""
+
+    @property
+    def key(self) -> object:
+        return self.comm, self.group_rank, self.size, self.device, self.identity, self.parent
 
 
 class Address(Fact, frozen=True):
     ip: str
+
+    @property
+    def key(self) -> object:
+        return Address
 
 
 class NcclWarning(Fact, frozen=True):

@@ -288,9 +288,12 @@ def test_an_old_oom_kill_in_the_kernel_log_raises_no_alarm(tmp_path):
     assert analyze(tmp_path, {"job.log": START, "dmesg.txt": dmesg}).findings == []
 
 
-def test_the_host_that_network_errors_from_many_hosts_name_is_at_fault(tmp_path):
+@pytest.mark.parametrize("initialized", [(), ("node-c",), ("node-a", "node-b", "node-c")])
+def test_the_host_that_network_errors_from_many_hosts_name_is_at_fault(tmp_path, initialized):
     hosts = {"node-a": "10.0.0.1", "node-b": "10.0.0.2", "node-c": "10.0.0.3"}
     log = "".join(f"{host}:7:7 [0] NCCL INFO Bootstrap : Using ib0:{ip}<0>\n" for host, ip in hosts.items())
+    for rank, host in enumerate(initialized):
+        log += f"{host}:7:7 [0] NCCL INFO comm 0x5a rank {rank} nranks 3 cudaDev 0 busId 1000 - Init COMPLETE\n"
     for host, peer in (("node-a", "10.0.0.3"), ("node-b", "10.0.0.3"), ("node-c", "10.0.0.1")):
         log += f"{host}:7:9 [0] transport/net_ib.cc:1 NCCL WARN NET/IB : Got completion from peer {peer}<1> with error 12, opcode 0, len 0, vendor err 129\n"
     report = analyze(tmp_path, log)

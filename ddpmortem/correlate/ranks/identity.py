@@ -116,7 +116,7 @@ class Identities:
 
     def own_file_rank(self, log: Log) -> int | None:
         """The rank of a file that only one process writes to."""
-        return self.rank_of(log, NOBODY) if log.path_info.local is not None or log in self._file_ranks else None
+        return self._file_ranks.get(log) if log.path_info.local is None else self.rank_of(log, NOBODY)
 
     def _learn_file_ranks(self) -> dict[Log, int]:
         named, spoken = {}, {}
@@ -202,7 +202,7 @@ class Identities:
     def _stated_hosts(self) -> dict[int, str]:
         unsure = {"", "localhost", *self._label_names}
         found = {rank: host for (host, _), rank in self._processes.items() if host not in unsure}
-        for log, s in self.labels.everyone:
+        for log, s in self.labels.everyone if len(found) < self.world else ():
             if s.host and (rank := self.rank_of(log, s)) is not None and rank not in found:
                 found[rank] = short_host(s.host)
         for log, event, fact in self._introductions():
@@ -234,8 +234,9 @@ class Identities:
     @cached_property
     def addresses(self) -> dict[str, str]:
         """Hosts by the address that NCCL bound to."""
-        said = self.labels.said(Address)
-        return agreed((address.ip, short_host(event.writer.host)) for _, event, address in said if event.writer.host)
+        said = [(address.ip, event.writer.host) for _, event, address in self.labels.said(Address)]
+        said += [(init.ip, event.writer.host) for _, event, init in self.labels.said(CommInit) if init.ip]
+        return agreed((ip, short_host(host)) for ip, host in said if host)
 
     @cached_property
     def devices(self) -> dict[int, CommInit]:

@@ -2,11 +2,13 @@
 
 from bisect import bisect, insort
 from collections.abc import Iterable, Sequence
+from typing import cast
 
 from msgspec.structs import replace
 
 from ddpmortem.facts.digests import TextDigest
 from ddpmortem.facts.events import (
+    Address,
     CommInit,
     DdpTiming,
     DesyncReport,
@@ -52,8 +54,10 @@ class RepeatFolder:
                 insort(self._turns, event.offset)
             key = event.offset if kind in _ORDERED else (event.writer, fact.key)
             kept = self._open.get(key)
-            if kept is None:
+            if not kept:
                 self._open[key] = [event]
+                if type(fact) is CommInit:
+                    event.fact = self._with_address(fact, event.writer)
             elif kind is CommInit:  # NCCL states it at the start and again at the end, and once is enough
                 continue
             elif len(kept) == 1:
@@ -65,6 +69,11 @@ class RepeatFolder:
             place = bisect(self._turns, note[0]), note[1]
             if self._first_notes.setdefault(place, note) is not note:
                 self._last_notes[place] = note
+
+    def _with_address(self, init: CommInit, writer: LineSource) -> CommInit:
+        """A large job then has one event fewer for each rank."""
+        said = self._open.get((writer, Address)) if init.ip is None else None
+        return replace(init, ip=cast(Address, said.pop().fact).ip) if said else init
 
     def _is_restated(self, event: Event, timeout: Timeout) -> bool:
         """The watchdog repeats a timeout with its group as its thread ends, and C++ does as the process aborts."""

@@ -114,7 +114,11 @@ def _from_c10d(attempt: Attempt, catalog: Catalog) -> Iterator[ErrorEvent]:
         values = _timeout_values(timeout.fact.op, timeout.fact.seq, timeout.fact.timeout_ms)
         yield ErrorEvent(timeout, _TIMEOUT, traits, "symptom", TIMED_OUT, values, timeout.rank)
     no_values: dict[str, str] = {}
+    timed_out = {timeout.rank: timeout.fact.seq for timeout in attempt.all(Timeout)}
+    timed_out.pop(None, None)
     for status in attempt.all(Counters):
+        if status.fact.failed_seq is not None and status.fact.failed_seq == timed_out.get(status.rank):
+            continue  # the same failure, told a second time
         priority = PLAIN if status.fact.failed_seq is None else _FAILED_WORK
         yield ErrorEvent(status, _TIMEOUT, traits, "symptom", priority, no_values, status.rank)
     for laggards in attempt.all(Laggards):
