@@ -1,5 +1,9 @@
 """Reads a whole source once, into a digest. It is pure, so that it runs inline, in a pool or on a cluster."""
 
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from threading import Thread
+
 from msgspec.structs import replace
 
 from ddpmortem.facts.curves import MetricsDigest
@@ -53,6 +57,17 @@ def scan_small(data: bytes, spec: ScanSpec, limits: Limits) -> TextDigest:
 def scan_again(stream: Readable, span: Span, spec: ScanSpec) -> TextDigest:
     """A part of a text log, as if nothing stood before or behind it."""
     return scan_alone(stream, span, _matcher(spec), DEFAULT_LIMITS)
+
+
+@contextmanager
+def compiling_meanwhile(spec: ScanSpec) -> Iterator[None]:
+    """Hyperscan compiles without the interpreter's lock, and for a small job takes longer than the scan."""
+    compiler = Thread(target=_matcher, args=(spec,))
+    with ExitStack() as cleanup:
+        with suppress(RuntimeError):  # a login node may refuse a thread, and then the scan compiles
+            compiler.start()
+            cleanup.callback(compiler.join)
+        yield
 
 
 def _scan_structured(source: Source, limits: Limits) -> Digest:

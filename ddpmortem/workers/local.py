@@ -11,7 +11,7 @@ from types import MappingProxyType
 from ddpmortem.facts.signatures import ScanSpec
 from ddpmortem.facts.sources import Source
 from ddpmortem.ingest.lines.chunks import CHUNK_BYTES
-from ddpmortem.ingest.scan import Digest
+from ddpmortem.ingest.scan import Digest, compiling_meanwhile
 from ddpmortem.inputs.limits import Limits
 from ddpmortem.workers.batches import BATCH_BYTES, Task, batches, collector_paused, cost, joined, scan_batch
 from ddpmortem.workers.cores import can_fork, default_workers
@@ -58,7 +58,7 @@ def scan_all(
         plans.append((work, _loads(work), map_on_cluster(scheduler, scan, work, _files)))
     workers = workers or _workers_for(sum(map(cost, here)))
     work = batches(here, batch_bytes, workers)
-    plans.append((work, _loads(work), _scan_here(scan, work, workers, show_progress)))
+    plans.append((work, _loads(work), _scan_here(scan, spec, work, workers, show_progress)))
     total = sum(sum(loads) for _, loads, _ in plans)
 
     def results() -> Iterator[tuple[Task, Digest]]:
@@ -75,12 +75,16 @@ def scan_all(
     return [(source, by_identity[id(source)]) for source in sources]
 
 
-def _scan_here(scan: _Scan, work: list[list[Task]], workers: int, on_wait: Callable[[], None]) -> _Results:
+def _scan_here(
+    scan: _Scan, spec: ScanSpec, work: list[list[Task]], workers: int, on_wait: Callable[[], None]
+) -> _Results:
     if min(workers, len(work)) > 1:
         from ddpmortem.workers.pool import map_in_processes
 
         yield from map_in_processes(scan, work, workers, on_wait)
-    else:
+    elif work:
+        with compiling_meanwhile(spec):
+            on_wait()
         yield from map(scan, work)
 
 

@@ -30,7 +30,7 @@ from ddpmortem.inputs.discover import discover
 from ddpmortem.inputs.jobs.layouts import may_name_several_jobs
 from ddpmortem.inputs.limits import DEFAULT_LIMITS
 from ddpmortem.workers import first_look
-from tests.support import OOM, RUNS, write
+from tests.support import OOM, RUNS, analyze, traceback, write
 
 SPEC = ScanSpec(load_catalog(()).signatures)
 NUMBERS = st.integers(0, 10**13) | st.integers(0, 20)
@@ -292,3 +292,8 @@ def test_lines_wider_than_any_terminal_are_not_rejoined(ending, width, is_joined
 def test_each_kind_of_pytest_total_has_an_anchor(tmp_path, totals, fact):
     [source] = discover([str(write(tmp_path / "logs", {"test.log": totals + "\n"}))], tmp_path, DEFAULT_LIMITS)
     assert [event.fact for event in scan(source, WHOLE, SPEC).events] == [fact]
+
+
+def test_a_small_job_is_scanned_where_no_thread_may_start(tmp_path):
+    with mock.patch("threading.Thread.start", side_effect=RuntimeError("can't start new thread")):
+        assert analyze(tmp_path, traceback(OOM, 1)).root_cause.cause == "memory.gpu_oom"
