@@ -80,6 +80,22 @@ def test_an_opening_long_after_a_launcher_s_end_needs_no_step_behind_it(tmp_path
     assert analyze(tmp_path, log).attempts == attempts
 
 
+@pytest.mark.parametrize(
+    ("later", "attempts"),
+    [
+        (train(50, 54) + DONE, 2),
+        (train(50, 80), 2),
+        (train(50, 54), 1),
+        (DONE, 1),
+        (DONE + train(50, 54), 1),
+    ],
+    ids=["a short run finishes", "a long run", "a few steps", "a wrapper's last word", "steps behind that word"],
+)
+def test_steps_behind_a_launcher_s_summary_are_another_script_s_run(tmp_path, later, attempts):
+    report = analyze(tmp_path, OPENING + train(1, 30) + traceback(KEY, 1) + torchrun_end(1, 1, range(2)) + later)
+    assert (report.attempts, report.outcome == "failed") == (attempts, attempts == 1)
+
+
 def test_a_run_that_finished_does_not_excuse_the_next(tmp_path):
     log = OPENING + train(1, 30) + DONE + OPENING + traceback(OOM)
     assert judged(analyze(tmp_path, log))[1:] == (None, 2)

@@ -7,7 +7,7 @@ from ddpmortem.correlate.attempts.probe import Probe
 from ddpmortem.correlate.logs import LogSection
 from ddpmortem.facts.events import Exit
 
-_STEPS_AS_PROOF = 20
+_STEPS_AS_PROOF, _STEPS_BEFORE_FINISH = 20, 2
 
 
 def after_last_launcher(section: LogSection, probe: Probe) -> list[int]:
@@ -20,4 +20,7 @@ def after_last_launcher(section: LogSection, probe: Probe) -> list[int]:
     start = probe.line_end(section.log, last.offset)
     steps = [*islice(probe.steps(section.log, start, section.stop), _STEPS_AS_PROOF * 16)]
     own = (step for step in steps if (step.line.writer.node, step.line.writer.task) == (summary.node, summary.task))
-    return [start] if len({(step.epoch, step.step) for step in own}) >= _STEPS_AS_PROOF else []
+    finish = probe.ends(section)[-1].event.offset  # of the training, if it lies behind the last failure
+    places = {(step.epoch, step.step): step.line.offset for step in own}
+    has_finished = sum(offset < finish for offset in places.values()) >= _STEPS_BEFORE_FINISH
+    return [start] if has_finished or len(places) >= _STEPS_AS_PROOF else []
