@@ -20,7 +20,7 @@ from ddpmortem.tui.case import Case
 from ddpmortem.tui.help import help_entries
 from ddpmortem.tui.loading import Load
 from ddpmortem.tui.styles import line
-from ddpmortem.tui.threads import Cancelled, Jobs
+from ddpmortem.tui.threads import Cancelled, Jobs, answering_key
 from ddpmortem.tui.views.collectives import CollectivesView
 from ddpmortem.tui.views.curves import CurvesView
 from ddpmortem.tui.views.logs import LogsView
@@ -111,9 +111,11 @@ class Browser(App[None], inherit_bindings=False):
         self.jobs.start("load", self._read, self._loaded)
 
     async def on_event(self, event: events.Event) -> None:
-        if isinstance(event, events.Key) and not event.is_forwarded and self.notice:
-            self.notice = None
-            self._keys.redraw()
+        if isinstance(event, events.Key) and not event.is_forwarded:
+            answering_key()
+            if self.notice:
+                self.notice = None
+                self._keys.redraw()
         await super().on_event(event)
 
     def on_call(self, message: Call) -> None:

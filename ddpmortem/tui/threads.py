@@ -8,11 +8,21 @@ from typing import TypeVar
 
 T = TypeVar("T")
 _TURN_SECONDS = 0.002
+_ANSWER_SECONDS = 0.15
 _turn = threading.local()
+_answered_at = 0.0
+
+
+def answering_key() -> None:
+    """Jobs that can wait stand still for a moment, since they would take half of the interpreter's time."""
+    global _answered_at
+    _answered_at = time.monotonic() + _ANSWER_SECONDS
 
 
 def give_way() -> None:
     """For a job that makes many short reads. Each frees the interpreter too briefly for the screen's thread to wake."""
+    while getattr(_turn, "can_wait", False) and (left := _answered_at - time.monotonic()) > 0:
+        time.sleep(left)
     if threading.current_thread().daemon and time.monotonic() > getattr(_turn, "ends", 0):
         time.sleep(_TURN_SECONDS / 20)
         _turn.ends = time.monotonic() + _TURN_SECONDS
@@ -33,7 +43,7 @@ class Jobs:
     def running(self) -> list[str]:
         return list(self._latest)
 
-    def start(self, name: str, work: Callable[[], T], done: Callable[[T], None]) -> None:
+    def start(self, name: str, work: Callable[[], T], done: Callable[[T], None], can_wait: bool = False) -> None:
         """Takes the place of an earlier job of that name, whose result is then dropped."""
         token = self._latest[name] = object()
 
@@ -43,6 +53,7 @@ class Jobs:
                 deliver()
 
         def run() -> None:
+            _turn.can_wait = can_wait
             deliver: Callable[[], None]
             try:
                 deliver = partial(done, work())

@@ -1,9 +1,10 @@
 """Loss and step time, under the lanes."""
 
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from statistics import fmean
 
 from rich.text import Text
 
@@ -13,6 +14,7 @@ from ddpmortem.tui.timeline.chart import Chart
 from ddpmortem.tui.timeline.drawing import Scale, crossed, edges_of, joined, ruler
 from ddpmortem.tui.timeline.tracks import Axis, Series
 
+_Summary = Callable[[list[float]], float]
 _OTHER_RANKS = 5
 
 
@@ -45,9 +47,12 @@ class Panel:
             own, others, keys = others[0], [], ["● the only one logged"]
         if height < 4 or not keys:
             return []
-        if (key := (id(own), *map(id, others), scale, height)) not in self.drawn:
+        if (key := (own, *others, scale, height)) not in self.drawn:
             unit = "" if name == "loss" else " s"
-            self.drawn[key] = _plot(own, others, scale, height - 1 - bool(where), self.margin, unit)
+            # The largest value keeps a spike in view. But a sampled rank's step times are means, and beside them the
+            # largest of a rank that was read in detail would look slow.
+            of_column: _Summary = fmean if name == "step time" and chart.sampled else max
+            self.drawn[key] = _plot(own, others, scale, height - 1 - bool(where), self.margin, unit, of_column)
         title = rule(name.capitalize() + where, self.margin + scale.columns + 1, "  ".join(keys))
         if where:
             return [title, *self.drawn[key], line(" " * self.margin, ruler("step", scale))]
@@ -62,12 +67,12 @@ class Panel:
 
 
 def _plot(
-    own: Series | None, others: Sequence[Series], scale: Scale, height: int, margin: int, unit: str
+    own: Series | None, others: Sequence[Series], scale: Scale, height: int, margin: int, unit: str, of_column: _Summary
 ) -> list[Text]:
     """The selected rank as ●, the others as lines of small dots."""
     fine = Scale(scale.place(-0.25), scale.place(scale.columns - 0.75), 2 * scale.columns)
-    traces = [_sampled(series, fine) for series in others]
-    marks = _sampled(own, scale) if own else []
+    traces = [_by_column(series, fine, of_column) for series in others]
+    marks = _by_column(own, scale, of_column) if own else []
     values = [value for points in [*traces, marks] for _, value in points]
     low, high = min(values, default=0.0), max(values, default=0.0)
 
@@ -84,7 +89,8 @@ def _plot(
     return [line((tick.rjust(margin), "faint"), joined(row)) for tick, row in zip(ticks, rows, strict=True)]
 
 
-def _sampled(series: Series, scale: Scale) -> list[tuple[int, float]]:
-    """The largest value in each column, so that a spike is never lost."""
+def _by_column(series: Series, scale: Scale, of_column: _Summary) -> list[tuple[int, float]]:
     edges = [bisect_left(series.places, edge) for edge in edges_of(scale)]
-    return [(x, max(series.values[start:stop])) for x, (start, stop) in enumerate(pairwise(edges)) if start < stop]
+    return [
+        (x, of_column(series.values[start:stop])) for x, (start, stop) in enumerate(pairwise(edges)) if start < stop
+    ]

@@ -31,12 +31,13 @@ class Mark(NamedTuple):
     is_estimate: bool = False
 
 
-class Series(NamedTuple):
+@dataclass(eq=False)
+class Series:
     places: list[float]
     values: list[float]
 
 
-@dataclass
+@dataclass(eq=False)
 class Track:
     """One rank on one axis. Every list is sorted by place."""
 

@@ -118,14 +118,16 @@ class TimelineView(View):
         def read(tracks: Tracks) -> None:
             self._detailed.update(wanted)
             chart.tracks |= tracks
-            self._drawn = {}
             self._read_detail()
             self.redraw()
 
         if wanted:
             budget = _DETAILED_ROWS * len(wanted) if len(self._detailed) < 64 else _DETAILED_ROWS // 4
             self.browser.jobs.start(
-                "detail", lambda: tracks_of(timelines.of_ranks(wanted, budget).tables(), chart.group), read
+                "detail",
+                lambda: tracks_of(timelines.of_ranks(wanted, budget).tables(), chart.group),
+                read,
+                can_wait=True,
             )
 
     def follow_rank(self) -> None:
@@ -306,7 +308,7 @@ class TimelineView(View):
     def _lane(self, row: Fold, scale: Scale) -> Text:
         assert self._chart is not None
         track = self._track(row)
-        if (key := (id(track), scale)) not in self._drawn:
+        if (key := (track, scale)) not in self._drawn:
             has_failed = self.case.report.outcome == "failed" and self._axis == "time" and bool(row.ranks)
             self._drawn[key] = [drawing.lane(track, scale, self._chart.extents["time"][1] if has_failed else None)]
         return self._drawn[key][0]
