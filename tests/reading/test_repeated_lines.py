@@ -7,6 +7,7 @@ from ddpmortem.catalog.loader import load_catalog
 from ddpmortem.correlate.logs import path_info_of
 from ddpmortem.facts.events import CommInit, Timeout
 from ddpmortem.facts.signatures import ScanSpec
+from ddpmortem.ingest.formats.collectives.c10d import AFTER_TIMEOUT
 from ddpmortem.ingest.scanner import text
 from ddpmortem.inputs.discover import discover
 from ddpmortem.inputs.limits import DEFAULT_LIMITS
@@ -20,8 +21,9 @@ def nccl(rank, message):
 
 
 def aborted(rank, **details):
-    lines = timeout(rank, **details)
-    return f"{lines}  what():  {lines.splitlines()[-1].partition('.cpp:616] ')[2]}\n"
+    first, counters, last = timeout(rank, **details).splitlines(True)
+    head, mark, message = last.partition(".cpp:616] ")
+    return f"{first}{counters}{head}{mark}[Rank {rank}{AFTER_TIMEOUT}\n{last}  what():  {message}"
 
 
 def events_in(folder, log):
@@ -35,6 +37,12 @@ def timeouts_in(folder, log):
 
 def test_a_timeout_that_is_stated_three_times_is_one_event_with_its_group(tmp_path):
     assert timeouts_in(tmp_path, aborted(20) + aborted(21, seq=78)) == [(20, "0", 77), (21, "0", 78)]
+
+
+@pytest.mark.parametrize(("counted", "group"), [(77, "5"), (76, None)])
+def test_a_timeout_has_the_group_of_the_counters_for_the_same_work(tmp_path, counted, group):
+    log = timeout(20).splitlines(True)[0] + timeout(20, seq=counted, group="5(tp)").splitlines(True)[1]
+    assert timeouts_in(tmp_path, log) == [(20, group, 77)]
 
 
 def test_an_abort_is_kept_where_it_is_all_that_a_rank_left(tmp_path):
@@ -52,7 +60,7 @@ def test_passing_over_an_echo_changes_no_event(tmp_path, monkeypatch, group, bet
     lines = [nccl(0, init + "START"), nccl(0, init + "COMPLETE"), *aborted(20, group=group).splitlines(True)]
     lines.append(nccl(1, init.replace("rank 0", "rank 1") + "COMPLETE"))
     short = events_in(tmp_path, between.join(lines))
-    monkeypatch.setattr(text, "echo_of", lambda *_: None)
+    monkeypatch.setattr(text, "echoes_of", lambda *_: ())
     assert short == events_in(tmp_path, between.join(lines))
     assert [event.fact.group_rank for event in short if type(event.fact) is CommInit] == [0, 1]
 

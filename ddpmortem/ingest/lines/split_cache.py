@@ -7,7 +7,7 @@ from functools import lru_cache
 
 from msgspec.structs import replace
 
-from ddpmortem.facts.events import NOBODY, CommInit, Fact, LineSource, Timeout
+from ddpmortem.facts.events import NOBODY, LineSource
 from ddpmortem.facts.lazy_regex import lazy_regex
 from ddpmortem.ingest.lines.prefixes import clean, find_tag, is_settled, records, split_logger, split_prefix
 
@@ -42,13 +42,6 @@ def split_usual(raw: bytes) -> SplitLine | None:
     if tag is not None and not is_settled(writer):
         writer = replace(writer, tag=int(line[tag]))
     return writer, line, start, cut
-
-
-def echo_of(raw: bytes, cut: int, fact: Fact | None) -> bytes | None:
-    """The line that restates a usual one. Folding would drop it, so it need not be read."""
-    if type(fact) is CommInit and raw.endswith(b" START"):
-        return raw.removesuffix(b"START") + b"COMPLETE"
-    return b"  what():  " + raw[cut:] if type(fact) is Timeout and fact.group == "0" else None
 
 
 @lru_cache(maxsize=2048)

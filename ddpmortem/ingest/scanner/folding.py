@@ -10,10 +10,12 @@ from ddpmortem.facts.digests import TextDigest
 from ddpmortem.facts.events import (
     Address,
     CommInit,
+    Counters,
     DdpTiming,
     DesyncReport,
     Event,
     Exit,
+    Fact,
     LineSource,
     Mark,
     Matched,
@@ -21,7 +23,7 @@ from ddpmortem.facts.events import (
     RasStart,
     Timeout,
 )
-from ddpmortem.ingest.formats.collectives.c10d import AFTER_TIMEOUT
+from ddpmortem.ingest.formats.collectives.c10d import AFTER_TIMEOUT, THREAD_END
 
 _ORDERED = frozenset((RasStart, DesyncReport, DdpTiming))
 """These mean something only in their order, and are few."""
@@ -34,7 +36,7 @@ class RepeatFolder:
         self._done: list[Event] = []
         self._open: dict[object, list[Event]] = {}
         self._timeouts: set[object] = set()
-        self._timed_out: set[LineSource] = set()
+        self._timed_out: dict[LineSource, Event] = {}
         self._turns: list[int] = []
         self._first_notes: dict[tuple[int, str], Note] = {}
         self._last_notes: dict[tuple[int, str], Note] = {}
@@ -44,9 +46,13 @@ class RepeatFolder:
             fact = event.fact
             kind = type(fact)
             if type(fact) is Timeout:
-                self._timed_out.add(event.writer)
                 if self._is_restated(event, fact):
+                    self._timed_out.setdefault(event.writer, event)
                     continue
+                self._timed_out[event.writer] = event
+            elif type(fact) is Counters:
+                if (first := self._timed_out.get(event.writer)) and _is_of(first.fact, fact):
+                    self._name_group(first, fact.group)
             elif kind is Matched and event.writer in self._timed_out and AFTER_TIMEOUT in event.text:
                 continue
             if (kind is Exit or kind is Mark) and _parts_attempts(event):
@@ -80,16 +86,21 @@ class RepeatFolder:
         if timeout.group is None:
             return False
         if timeout.group == "0":  # only here is its rank a global one, whoever wrote the line
-            if event.writer.rank is None and timeout.telling == "abort" and timeout.key in self._timeouts:
+            if timeout.telling != "first" and timeout.key in self._timeouts:
                 return True
             self._timeouts.add(timeout.key)
         if timeout.telling == "first":
             return False
         for first in self._open.get((event.writer, timeout.key), ()):
-            if type(first.fact) is Timeout and first.fact.group is None:
-                first.fact = replace(first.fact, group=timeout.group)
+            if cast(Timeout, first.fact).group in (None, timeout.group):
+                self._name_group(first, timeout.group)
                 return True
         return False
+
+    def _name_group(self, event: Event, group: str) -> None:
+        event.fact = replace(cast(Timeout, event.fact), group=group)
+        if group == "0":
+            self._timeouts.add(event.fact.key)
 
     def events(self) -> list[Event]:
         for kept in self._open.values():
@@ -100,6 +111,28 @@ class RepeatFolder:
 
     def notes(self) -> list[Note]:
         return [*self._first_notes.values(), *self._last_notes.values()]
+
+
+def _is_of(timeout: Fact, counters: Counters) -> bool:
+    """Whether the counters name the group that the timeout leaves out."""
+    return (
+        type(timeout) is Timeout
+        and timeout.group is None
+        and (timeout.group_rank, timeout.seq) == (counters.group_rank, counters.failed_seq)
+    )
+
+
+def echoes_of(raw: bytes, events: list[Event]) -> tuple[bytes, ...]:
+    """The ends of the lines that restate this one, the last event's. Folding would drop them, so none need be read."""
+    last = events[-1]
+    fact = last.fact
+    if type(fact) is CommInit and raw.endswith(b" START"):
+        return (raw.removesuffix(b"START") + b"COMPLETE",)
+    if type(fact) is Counters and fact.group == "0" and len(events) > 1:
+        first = events[-2]
+        if first.writer == last.writer and _is_of(first.fact, fact):
+            return f"{THREAD_END}{first.text}".encode(), f"[Rank {fact.group_rank}{AFTER_TIMEOUT}".encode()
+    return (f"  what():  {last.text}".encode(),) if type(fact) is Timeout and fact.group == "0" else ()
 
 
 def _parts_attempts(event: Event) -> bool:

@@ -11,10 +11,10 @@ from ddpmortem.ingest.formats.displayed.quoting import Quoting, quoting_at
 from ddpmortem.ingest.formats.frames import unflattened
 from ddpmortem.ingest.lines.chunks import CHUNK_BYTES, Chunk, Readable, chunks, line_feeds_in
 from ddpmortem.ingest.lines.prefixes import clean, records, split_logger, tagged
-from ddpmortem.ingest.lines.split_cache import SplitLine, echo_of, split_usual
+from ddpmortem.ingest.lines.split_cache import SplitLine, split_usual
 from ddpmortem.ingest.scanner import blocks, repeats
 from ddpmortem.ingest.scanner.blocks import Blocks
-from ddpmortem.ingest.scanner.folding import RepeatFolder
+from ddpmortem.ingest.scanner.folding import RepeatFolder, echoes_of
 from ddpmortem.ingest.scanner.line_matcher import COLL_ANCHOR, FENCE_ANCHOR, KEPT_CHARS, LineMatcher, Plan
 from ddpmortem.ingest.scanner.splicing import Record, remainder_in, unquoted
 from ddpmortem.ingest.scanner.surroundings import WINDOW, Surroundings
@@ -93,7 +93,7 @@ class _Scan:
         plan_of, note_at = self.matcher.plan, self.matcher.note_at
         if position or stop < len(data):
             lines = lines[bisect_left(lines, (position,)) : bisect_left(lines, (stop,))]
-        echo = None
+        echoes: tuple[bytes, ...] = ()
         for start, end, first, anchors in lines:
             offset = chunk.offset + start
             if lanes:
@@ -102,15 +102,19 @@ class _Scan:
                     self.blocks.close()
             position = end + 1
             raw = data[start:end] if end - start <= _PARSED_BYTES // 2 else b""
-            stands_alone = not lanes and not chunk.follows_return(start)
-            if first - start >= max_line or offset < self.spliced_until or (stands_alone and raw == echo):
+            if first - start >= max_line or offset < self.spliced_until:
                 continue
-            plan, echo = plan_of(anchors), None
+            plan = plan_of(anchors)
             if plan.may_be_note and (note := note_at(offset, raw.partition(b"] NCCL INFO ")[2])):
                 self.notes.append(note)
-            elif stands_alone and not plan.opens_block and (usual := split_usual(raw)):
-                echo = echo_of(raw, usual[3], self._read(offset, usual, plan))
+                continue
+            stands_alone = not (lanes or plan.opens_block or chunk.follows_return(start))
+            if stands_alone and raw.endswith(echoes):
+                continue
+            if stands_alone and (usual := split_usual(raw)):
+                echoes = echoes_of(raw, self.fresh) if self._read(offset, usual, plan) else ()
             else:
+                echoes = ()
                 self._segment(chunk, start, end, plan, first)
         self._read_open_blocks(chunk, position, stop)
 
@@ -177,8 +181,8 @@ class _Scan:
             writer = writer if from_nccl else tagged(writer, body[cut:])
             self._read(offset, (writer, prefix + body, len(prefix), len(prefix) + cut), plan, in_traceback)
 
-    def _read(self, offset: int, split: SplitLine, plan: Plan, in_block: bool = False) -> Fact | None:
-        """Returns the fact that says all of the line, if there is one."""
+    def _read(self, offset: int, split: SplitLine, plan: Plan, in_block: bool = False) -> bool:
+        """Whether it found a fact that says all of the line."""
         writer, line, start, cut = split
         head, text = line[:cut], line[cut:]
         # The thousands of lines of torch's C++ and of NCCL have no fields, so only a sample around them quotes them.
@@ -190,14 +194,14 @@ class _Scan:
                     continue
                 self.fresh.append(Event(offset, writer, head, text[:KEPT_CHARS], fact))
                 if parser.final:
-                    return fact
+                    return True
         if plan.signatures and not in_block and (matched := self.matcher.matched(plan, line[start:])) is not None:
             column = start + matched.hits[0].column
             if may_quote and self._quoting(offset, split, column):
-                return None
+                return False
             kept = text[:KEPT_CHARS] if column - cut < 200 else "…" + line[column - 80 : column + KEPT_CHARS]
             self.fresh.append(Event(offset, writer, head, kept, matched))
-        return None
+        return False
 
     def _is_quoted(self, offset: int, split: SplitLine, anchors: tuple[str, ...], fact: Fact) -> bool:
         if type(fact) is BadLoss:  # a loss is itself a field, and `progress` judges it
