@@ -146,9 +146,11 @@ _KERNEL_STAMP = lazy_regex(rb"\[(?: *\d+\.\d{6}|\w{3} \w{3} [ \d]\d [\d:]{8} \d{
 def attempts_of(
     scanned: Sequence[tuple[Source, Digest]], spec: ScanSpec, reader: Reader, max_ranks: int
 ) -> list[Attempt]:
-    logs = [log_of(source, digest) for source, digest in scanned if isinstance(digest, TextDigest)]
-    for log in logs:
-        log.is_tool_file = is_tool_file(log, reader)
+    logs = []
+    for source, digest in scanned:
+        if isinstance(digest, TextDigest):
+            logs.append(log := log_of(source, digest))
+            log.is_tool_file = is_tool_file(log, reader)
     timestamps = TimestampReader(logs, reader)
     split = split_attempts([log for log in logs if not log.is_tool_file], spec, reader, timestamps)
     split[-1] += [whole_of(log) for log in logs if log.is_tool_file]

@@ -69,7 +69,7 @@ def _naming_part(prefix: str) -> str:
     return found[0] if found and split_prefix(prefix[found.end() :])[0] == NOBODY else prefix
 
 
-@lru_cache(maxsize=1 << 15)
+@lru_cache(maxsize=2048)  # A larger one fills with ranks that are heard once, and slows down the rest.
 def _writer_in(label: str) -> LineSource:
     found = _LABEL.fullmatch(label)
     assert found is not None
