@@ -5,15 +5,19 @@ import pytest
 from ddpmortem import pipeline
 from ddpmortem.catalog.loader import load_catalog
 from ddpmortem.correlate.logs import path_info_of
-from ddpmortem.facts.events import CommInit, Timeout
+from ddpmortem.facts.events import CommInit, Counters, Timeout
 from ddpmortem.facts.signatures import ScanSpec
-from ddpmortem.ingest.formats.collectives.c10d import AFTER_TIMEOUT
 from ddpmortem.ingest.scanner import text
 from ddpmortem.inputs.discover import discover
 from ddpmortem.inputs.limits import DEFAULT_LIMITS
 from ddpmortem.workers.local import scan_all
 from tests.support import OOM, analyze, steps, timeout, traceback, verdict, worker_failed, write
 from tests.workers.jobs import report
+
+FOLLOW_UP = (
+    "Some NCCL operations have failed or timed out. Due to the asynchronous nature of CUDA kernels, "
+    "subsequent GPU operations might run on corrupted/incomplete data."
+)
 
 
 def nccl(rank, message):
@@ -23,7 +27,7 @@ def nccl(rank, message):
 def aborted(rank, **details):
     first, counters, last = timeout(rank, **details).splitlines(True)
     head, mark, message = last.partition(".cpp:616] ")
-    return f"{first}{counters}{head}{mark}[Rank {rank}{AFTER_TIMEOUT}\n{last}  what():  {message}"
+    return f"{first}{counters}{head}{mark}[Rank {rank}] {FOLLOW_UP}\n{last}  what():  {message}"
 
 
 def events_in(folder, log):
@@ -43,6 +47,11 @@ def test_a_timeout_that_is_stated_three_times_is_one_event_with_its_group(tmp_pa
 def test_a_timeout_has_the_group_of_the_counters_for_the_same_work(tmp_path, counted, group):
     log = timeout(20).splitlines(True)[0] + timeout(20, seq=counted, group="5(tp)").splitlines(True)[1]
     assert timeouts_in(tmp_path, log) == [(20, group, 77)]
+
+
+def test_the_watchdog_s_follow_up_is_no_event_even_if_it_is_cut_short(tmp_path):
+    events = events_in(tmp_path, aborted(20).replace(FOLLOW_UP, FOLLOW_UP[:60]))
+    assert [type(event.fact) for event in events] == [Timeout, Counters]
 
 
 def test_an_abort_is_kept_where_it_is_all_that_a_rank_left(tmp_path):

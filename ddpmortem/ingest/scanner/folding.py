@@ -23,7 +23,7 @@ from ddpmortem.facts.events import (
     RasStart,
     Timeout,
 )
-from ddpmortem.ingest.formats.collectives.c10d import AFTER_TIMEOUT, THREAD_END
+from ddpmortem.ingest.formats.collectives.c10d import AFTER_TIMEOUT, AFTER_TIMEOUT_IN_FULL, THREAD_END
 
 _ORDERED = frozenset((RasStart, DesyncReport, DdpTiming))
 """These mean something only in their order, and are few."""
@@ -131,7 +131,7 @@ def echoes_of(raw: bytes, events: list[Event]) -> tuple[bytes, ...]:
     if type(fact) is Counters and fact.group == "0" and len(events) > 1:
         first = events[-2]
         if first.writer == last.writer and _is_of(first.fact, fact):
-            return f"{THREAD_END}{first.text}".encode(), f"[Rank {fact.group_rank}{AFTER_TIMEOUT}".encode()
+            return f"{THREAD_END}{first.text}".encode(), f"[Rank {fact.group_rank}{AFTER_TIMEOUT_IN_FULL}".encode()
     return (f"  what():  {last.text}".encode(),) if type(fact) is Timeout and fact.group == "0" else ()
 
 

@@ -22,11 +22,12 @@ from ddpmortem.facts.operations import operation
 from ddpmortem.ingest.formats.line_parser import number, numbers, reads
 
 WATCHDOG_FRAMES = ("ncclCommWatchdog", "ProcessGroupNCCL::Watchdog::run", "WorkNCCL::checkTimeout")
-AFTER_TIMEOUT = (
-    "] Some NCCL operations have failed or timed out. Due to the asynchronous nature of CUDA kernels, "
+AFTER_TIMEOUT = "] Some NCCL operations have failed or timed out."
+"""The watchdog adds this to every timeout."""
+AFTER_TIMEOUT_IN_FULL = (
+    f"{AFTER_TIMEOUT} Due to the asynchronous nature of CUDA kernels, "
     "subsequent GPU operations might run on corrupted/incomplete data."
 )
-"""The watchdog adds this to every timeout."""
 THREAD_END = "Process group watchdog thread terminated with exception: "
 _GROUP = lazy_regex(r"\[PG (?:ID \d+ PG GUID )?(\w{1,64}) ?(?:\(([^()]{0,200})\))? Rank (\d{1,9})\]")
 _GROUP_RANK = lazy_regex(r"Rank (\d{1,9})\] (?:Watchdog c|C|Work )")
