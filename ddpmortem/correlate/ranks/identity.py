@@ -116,7 +116,7 @@ class Identities:
 
     def own_file_rank(self, log: Log) -> int | None:
         """The rank of a file that only one process writes to."""
-        return self._file_ranks.get(log) if log.path_info.local is None else self.rank_of(log, NOBODY)
+        return self.rank_of(log, NOBODY) if log.path_info.local is not None or log in self._file_ranks else None
 
     def _learn_file_ranks(self) -> dict[Log, int]:
         named, spoken = {}, {}
@@ -202,7 +202,7 @@ class Identities:
     def _stated_hosts(self) -> dict[int, str]:
         unsure = {"", "localhost", *self._label_names}
         found = {rank: host for (host, _), rank in self._processes.items() if host not in unsure}
-        for log, s in self.labels.everyone if len(found) < self.world else ():
+        for log, s in self.labels.everyone:
             if s.host and (rank := self.rank_of(log, s)) is not None and rank not in found:
                 found[rank] = short_host(s.host)
         for log, event, fact in self._introductions():
