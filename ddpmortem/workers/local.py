@@ -82,9 +82,10 @@ def _scan_here(
         from ddpmortem.workers.pool import map_in_processes
 
         yield from map_in_processes(scan, work, workers, on_wait)
-    elif work:
-        with compiling_meanwhile(spec):
-            on_wait()
+    else:
+        if any(source.kind == "text" for batch in work for source, _ in batch):
+            with compiling_meanwhile(spec):
+                on_wait()
         yield from map(scan, work)
 
 
